@@ -1,0 +1,44 @@
+"""The `mailbus` command: the bus's commands and the broker's together."""
+
+import click
+
+from mailbus import cli as mail
+from mailbus.cli.group import LazyGroup
+
+SECTIONS = {
+    "Delegation": {
+        "delegate": "broker.cli.delegate:delegate",
+        "status": "broker.cli.status:status",
+        "wait": "broker.cli.delegate:wait",
+        "resume": "broker.cli.delegate:resume",
+        "close": "broker.cli.delegate:close",
+        "open": "broker.cli.status:open_window",
+        "agents": "broker.cli.agents:agents",
+    },
+    "Mail": {
+        **mail.COMMANDS,
+        "prune": "broker.cli.prune:prune",
+    },
+    "Hosts": {
+        "run": "broker.cli.run:run",
+        "broker": "broker.cli.run:broker",
+    },
+    "Settings": {
+        "completion": "broker.cli.completion:completion",
+    },
+}
+
+
+@click.group(
+    "mailbus",
+    cls=LazyGroup,
+    sections=SECTIONS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="mailbus")
+def main() -> None:
+    """Durable mail between coding agents, and delegation over it.
+
+    Options follow the command. Exit codes: 0 success, 1 refused or failed, 2 usage, 3 the
+    awaited answer was not "done", 124 the wait timed out.
+    """

@@ -1,0 +1,52 @@
+"""A command group that imports lazily, and turns our errors into messages and exit codes."""
+
+import importlib
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from mailbus.cli.common import EXIT_REFUSED, EXIT_TIMED_OUT, remark
+from mailbus.errors import Refused, TimedOut, explain, suggest
+
+
+class LazyGroup(click.Group):
+    """`sections` maps each heading of the help to its commands, as name: "module:attribute"."""
+
+    def __init__(self, *args: Any, sections: Mapping[str, Mapping[str, str]], **kwargs: Any):
+        super().__init__(*args, **kwargs)
+        self._sections = sections
+        self._places = {name: place for part in sections.values() for name, place in part.items()}
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self._places)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self._places:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"No such command {cmd_name!r}.{suggest(cmd_name, self._places)}")
+        module, _, attribute = self._places[cmd_name].partition(":")
+        command: click.Command = getattr(importlib.import_module(module), attribute)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self._places))
+        for heading, names in self._sections.items():
+            commands = {name: self.get_command(ctx, name) for name in names}
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(n.ljust(width), c.get_short_help_str(64)) for n, c in commands.items() if c]
+                )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (Refused, OSError) as error:
+            remark(explain(error))
+            ctx.exit(EXIT_TIMED_OUT if isinstance(error, TimedOut) else EXIT_REFUSED)
+        except KeyboardInterrupt:
+            sys.stderr.flush()
+            os._exit(130)

@@ -1,0 +1,99 @@
+"""Durable sending. The commit step is the rename from tmp/ into new/."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+
+from mailbus import files, system
+from mailbus.envelope import Envelope
+from mailbus.store import Store
+
+BATCH = 128  # Files open at once: macOS allows a process 256.
+
+
+def deliver(store: Store, envelopes: Sequence[Envelope], *, maybe_sent: bool = False) -> None:
+    """Put up to BATCH envelopes on disk, in order.
+
+    With `maybe_sent`, one whose id was delivered before is skipped.
+    """
+    with ExitStack() as stack:
+        if maybe_sent:
+            stack.enter_context(files.locked(store.own("retries")))
+        parcels = [_Parcel(store, envelope) for envelope in envelopes]
+        boxes = dict.fromkeys(box for parcel in parcels for box in parcel.boxes)
+        if maybe_sent:
+            unique = {parcel.final: parcel for parcel in reversed(parcels)}
+            parcels = [p for p in parcels if unique[p.final] is p and not p.was_delivered()]
+        try:
+            if parcels:
+                system.sync_all([parcel.write(stack) for parcel in parcels])
+            for parcel in parcels:
+                parcel.commit()
+            for box in boxes:
+                # A skipped envelope's box may have been pruned.
+                with suppress(FileNotFoundError):
+                    files.sync_path(box)
+        except BaseException:
+            for parcel in parcels:
+                parcel.withdraw()
+            raise
+
+
+class _Parcel:
+    """One envelope on its way in."""
+
+    def __init__(self, store: Store, envelope: Envelope) -> None:
+        self._store, self._envelope = store, envelope
+        self._name = store.name(envelope.id)
+        self._to = store.folder(envelope.to)
+        keeps_copy = envelope.kind != "reply" and "@" not in envelope.sender
+        self._from = store.folder(envelope.sender) if keeps_copy else None
+        self._draft = f"{self._to}/tmp/{self._name}"
+        self.final = f"{self._to}/new/{self._name}"
+        self.boxes = [f"{self._to}/new", *([f"{self._from}/sent"] if self._from else [])]
+
+    def was_delivered(self) -> bool:
+        # In the order that mail moves, so that a reader cannot carry it past us.
+        return os.path.exists(self.final) or os.path.exists(f"{self._to}/cur/{self._name}")
+
+    def write(self, stack: ExitStack) -> int:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        while True:
+            try:
+                descriptor = os.open(self._draft, flags, 0o600)
+                break
+            except FileExistsError:
+                os.unlink(self._draft)  # A crashed try's, which its sent/ copy may share.
+            except FileNotFoundError:
+                self._create_folders()
+        stack.callback(os.close, descriptor)
+        files.write_all(descriptor, files.to_json(self._envelope.as_dict()) + b"\n")
+        return descriptor
+
+    def commit(self) -> None:
+        while True:
+            try:
+                if self._from:
+                    with suppress(FileExistsError):
+                        os.link(self._draft, f"{self._from}/sent/{self._name}")
+                os.rename(self._draft, self.final)
+                return
+            except FileNotFoundError:
+                if not os.path.exists(self._draft):
+                    raise
+                self._create_folders()
+
+    def withdraw(self) -> None:
+        """Take back whatever no reader has claimed, so that failure means not delivered."""
+        with suppress(OSError):
+            files.remove(self._draft)
+            if not os.path.exists(f"{self._to}/cur/{self._name}"):
+                files.remove(self.final)
+                if self._from:
+                    files.remove(f"{self._from}/sent/{self._name}")
+
+    def _create_folders(self) -> None:
+        # `prune` may be removing them this moment; the callers try again.
+        with suppress(FileNotFoundError):
+            for folder in filter(None, (self._to, self._from)):
+                self._store.create(folder)

@@ -1,0 +1,44 @@
+"""The errors that users see. Each message says what is wrong and what to do about it."""
+
+import errno
+from collections.abc import Iterable
+
+_REMEDIES = {
+    errno.ENOSPC: "Free some disk space and try again.",
+    errno.EDQUOT: "Free some disk space and try again.",
+    errno.EROFS: "Use a folder on a writable disk.",
+    errno.EACCES: "Check its owner and permissions.",
+    errno.ENOTDIR: "Move away the file that stands where a folder should be.",
+    errno.EPIPE: "The program reading the output has gone.",
+}
+
+
+class Refused(Exception):
+    """The caller asked for something that cannot be done. Nothing was changed."""
+
+
+class TimedOut(TimeoutError):
+    """A wait ran out of time. What it waited for goes on."""
+
+
+class BadEnvelope(Exception):
+    """Another program wrote something that is not an envelope."""
+
+
+def explain(error: Exception) -> str:
+    """One line for a person, with the remedy where the system's error has a usual one."""
+    if not isinstance(error, OSError) or error.errno is None:
+        return str(error)
+    place = f": {error.filename}" if error.filename else ""
+    return f"{error.strerror}{place}. {_REMEDIES.get(error.errno, '')}".rstrip()
+
+
+def suggest(typed: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the close matches or else a short list."""
+    import difflib
+
+    names = {name.lower(): name for name in sorted(known)}
+    if close := difflib.get_close_matches(typed.lower()[:200], names, n=3):
+        return f" Did you mean {' or '.join(names[name] for name in close)}?"
+    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
+    return f" Known: {', '.join(list(names.values())[:12])}{more}." if names else ""

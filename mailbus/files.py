@@ -1,0 +1,113 @@
+"""Private files and folders that survive a crash."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from mailbus import system
+from mailbus.errors import Refused
+
+RECORD_VERSION = 1
+
+
+def to_json(value: object) -> bytes:
+    # Python's escape for a lone surrogate is also JSON's.
+    return json.dumps(value, ensure_ascii=False).encode("utf-8", "backslashreplace")
+
+
+def make_folder(path: str) -> None:
+    """Create a folder and its missing parents, private and on disk."""
+    if os.path.isdir(path):
+        return
+    parent = os.path.dirname(path)
+    make_folder(parent)
+    with suppress(FileExistsError):
+        os.mkdir(path, 0o700)
+    sync_path(parent)
+
+
+def sync_path(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        system.sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def create(path: str) -> int:
+    """Open a private, empty file for writing."""
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    left = memoryview(data)
+    while left:
+        left = left[os.write(descriptor, left) :]
+
+
+def remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def names_in(folder: str) -> list[str]:
+    """A folder's entries, less the hidden ones. A missing folder has none."""
+    try:
+        return [name for name in os.listdir(folder) if name[0] != "."]
+    except FileNotFoundError:
+        return []
+
+
+def replace(path: str, data: bytes, *, durable: bool = True) -> None:
+    """Give a file new content in one step."""
+    folder, name = os.path.split(path)
+    make_folder(folder)
+    draft = f"{folder}/.{name}.{os.urandom(4).hex()}"
+    descriptor = create(draft)
+    try:
+        write_all(descriptor, data)
+        if durable:
+            system.sync(descriptor)
+        os.rename(draft, path)
+    except BaseException:
+        remove(draft)
+        raise
+    finally:
+        os.close(descriptor)
+    if durable:
+        sync_path(folder)
+
+
+def write_record(path: str, fields: Mapping[str, Any], *, durable: bool = True) -> None:
+    """Store one of mailbus's own records, with its format version."""
+    replace(path, to_json({"version": RECORD_VERSION, **fields}), durable=durable)
+
+
+def read_record(path: str) -> dict[str, Any] | None:
+    """The fields that `write_record` stored, or None if there is no such file."""
+    try:
+        with open(path, "rb") as file:
+            fields: dict[str, Any] = json.loads(file.read())
+        version = fields.pop("version")
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise Refused(f"The record {path} is damaged. Delete it to go on without it.") from None
+    if version != RECORD_VERSION:
+        raise Refused(f"The record {path} was written by a newer mailbus. Upgrade this one.")
+    return fields
+
+
+@contextmanager
+def locked(folder: str) -> Iterator[None]:
+    """Keep other processes out of a short step. The lock dies with its holder."""
+    make_folder(folder)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

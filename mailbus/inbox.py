@@ -1,0 +1,192 @@
+"""Receiving that neither loses nor doubles.
+
+A reader locks a file in new/, links it into cur/, hands it over, and unlinks it from new/ to
+acknowledge. The lock dies with the reader, and the cur/ link tells the next one of the crash.
+"""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from mailbus import files, ids, store
+from mailbus.envelope import Envelope
+from mailbus.errors import BadEnvelope
+from mailbus.holds import Hold, Holds
+from mailbus.store import Store
+
+Warn = Callable[[str], None]
+Wanted = Callable[[Envelope, Hold | None], bool]
+
+_WINDOW = 10_000  # The fewest names that one listing of a large backlog gives.
+
+
+def ordinary_mail(_envelope: Envelope, hold: Hold | None) -> bool:
+    return hold is None
+
+
+class Mail:
+    """A message in one reader's hands. No other gets it, unless this one dies or releases it."""
+
+    __slots__ = ("_descriptor", "_inbox", "_name", "envelope", "hold", "path", "redelivered")
+
+    def __init__(
+        self, inbox: "Inbox", name: str, descriptor: int, envelope: Envelope, hold: Hold | None
+    ) -> None:
+        self._inbox, self._name, self._descriptor = inbox, name, descriptor
+        self.envelope = envelope
+        self.hold = hold
+        self.path = f"{inbox.folder}/cur/{name}"
+        self.redelivered = not _link(f"{inbox.folder}/new/{name}", self.path)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The envelope's keys, with `redelivered` if an earlier reader may have shown it."""
+        fields = self.envelope.as_dict()
+        if self.redelivered:
+            fields["redelivered"] = True
+        return fields
+
+    def acknowledge(self) -> None:
+        """Say that the message has been dealt with, so that nobody gets it again."""
+        if self._descriptor >= 0:
+            files.remove(f"{self._inbox.folder}/new/{self._name}")
+            self._unlock()
+            self._inbox.holds.lift(self.envelope)
+
+    def release(self, *, unseen: bool = False) -> None:
+        """Leave the message to other readers. `unseen` spares it the `redelivered` mark."""
+        if self._descriptor >= 0:
+            if unseen and not self.redelivered:
+                files.remove(self.path)
+            self._inbox.ignored.add(self._name)
+            self._unlock()
+
+    def _unlock(self) -> None:
+        os.close(self._descriptor)
+        self._descriptor = -1
+        self._inbox.claimed.discard(self._name)
+
+
+class Inbox:
+    """One reader's view of an address. Use one in each thread."""
+
+    def __init__(self, root: Store, address: str, warn: Warn, wanted: Wanted = ordinary_mail):
+        self.folder = root.folder(address)
+        self.holds = Holds(root, address)
+        self.claimed: set[str] = set()
+        self.skipped_locked = False
+        self._warn, self._wanted = warn, wanted
+        self.ignored: set[str] = set()
+
+    def claim_all(self) -> Iterator[Mail]:
+        """Claim what waits, oldest first. Afterwards, `skipped_locked` says to look again soon."""
+        self.skipped_locked = False
+        passed_over: set[str] = set()
+        for name in self._in_order(passed_over):
+            if mail := self.claim(name):
+                yield mail
+            else:
+                passed_over.add(name)
+
+    def claim(self, name: str) -> Mail | None:
+        path = f"{self.folder}/new/{name}"
+        descriptor, mail = -1, None
+        try:
+            descriptor = store.open_entry(path)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            envelope = store.read_entry(descriptor)
+            hold = self.holds.on(envelope) if envelope.in_reply_to else None
+            if hold == "waiter":
+                self.skipped_locked = True
+            elif hold == "served" or self._wanted(envelope, hold):
+                # Fails if another reader acknowledged it between our open and our lock.
+                mail = Mail(self, name, descriptor, envelope, hold)
+                self.claimed.add(name)
+            elif hold is None:
+                self.ignored.add(name)
+        except BlockingIOError:
+            self.skipped_locked = True
+        except FileNotFoundError:
+            pass
+        except BadEnvelope as cause:
+            self._set_aside(name, cause)
+        finally:
+            if mail is None and descriptor >= 0:
+                os.close(descriptor)
+        if mail and mail.hold == "served":
+            mail.acknowledge()
+            return None
+        return mail
+
+    def peek(self, seen: set[str]) -> Iterator[tuple[Envelope, str]]:
+        """Each waiting envelope whose name is not in `seen`, with its path. Takes no lock."""
+        for name in self._in_order(seen):
+            seen.add(name)
+            path = f"{self.folder}/new/{name}"
+            if envelope := store.read_if_sound(path):
+                yield envelope, path
+
+    def _in_order(self, tried: set[str]) -> Iterator[str]:
+        """Waiting names until none is left. The caller adds to `tried` those that stay."""
+        # A listing can miss a file that arrives during it, yet see a later one. So a name counts
+        # only if the listing before had it too: then all that were sent before it are here.
+        earlier: set[str] = set()
+        while names := self._oldest(tried):
+            for name in names:
+                if name not in earlier:
+                    break
+                yield name
+            earlier = set(names)
+
+    def _oldest(self, tried: set[str]) -> list[str]:
+        """The oldest untried names. Of a large backlog only a part, to keep memory flat."""
+        names: list[str] = []
+        newest_kept = None
+        with suppress(FileNotFoundError), os.scandir(f"{self.folder}/new") as entries:
+            for count, entry in enumerate(entries):
+                name = entry.name
+                if name[0] == "." or name in tried or name in self.claimed or name in self.ignored:
+                    continue
+                if newest_kept and name > newest_kept:
+                    continue
+                names.append(name)
+                if len(names) > 2 * _WINDOW and len(names) > count // 8:
+                    names.sort()
+                    del names[len(names) // 2 :]
+                    newest_kept = names[-1]
+        return sorted(names)
+
+    def _set_aside(self, name: str, cause: BadEnvelope) -> None:
+        source, target = f"{self.folder}/new/{name}", f"{self.folder}/bad/{name}"
+        if os.path.lexists(target):
+            target = f"{self.folder}/bad/{ids.new_id()}"
+        try:
+            files.make_folder(f"{self.folder}/bad")
+            if os.path.isdir(source):
+                os.rename(source, target)
+            else:
+                # A rename out of a watched folder would stall watchdog for half a second.
+                os.link(source, target, follow_symlinks=False)
+                os.unlink(source)
+        except (FileNotFoundError, FileExistsError):
+            return  # Another reader is moving it.
+        except OSError as error:
+            self.ignored.add(name)
+            self._warn(f"Skipped {source}: {cause}. It could not be moved: {error.strerror}.")
+        else:
+            self._warn(f"Moved a bad entry to {target}: {cause}.")
+
+
+def _link(source: str, target: str) -> bool:
+    """Link a message into cur/. False if it was there already."""
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        os.lstat(source)
+        return False
+    except FileNotFoundError:
+        os.lstat(source)
+        files.make_folder(os.path.dirname(target))
+        os.link(source, target)
+    return True

@@ -1,0 +1,263 @@
+"""The Python API: one address's way to send and receive."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import islice
+
+from mailbus import addressing, delivery, files, ids, presence, store
+from mailbus.envelope import Envelope, check_address, compose
+from mailbus.errors import BadEnvelope, Refused, TimedOut
+from mailbus.inbox import Inbox, Mail, Warn
+from mailbus.store import Store
+
+_BATCH_CHARACTERS = 1 << 20
+
+
+def to_stderr(warning: str) -> None:
+    from mailbus.text import printable
+
+    print(f"mailbus: {printable(warning)}", file=sys.stderr)
+
+
+class Mailbox:
+    """An address under a root. It holds no state, so threads and processes may share it.
+
+    The address defaults to `MAILBUS_ADDRESS`, else `user`. `warn` hears of bad entries.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        root: str | os.PathLike[str] | None = None,
+        *,
+        warn: Warn = to_stderr,
+    ) -> None:
+        self.address = check_address(address or os.environ.get("MAILBUS_ADDRESS") or "user")
+        if "@" in self.address:
+            raise Refused(f"{self.address} is on another node. Act as a local address.")
+        self.store = Store(root)
+        self.folder = self.store.folder(self.address)
+        self.warn = warn
+
+    def create(self) -> None:
+        """Make this address exist, so that others can send to it."""
+        self.store.create(self.folder)
+
+    def draft(
+        self,
+        to: str,
+        body: str,
+        *,
+        kind: str = "request",
+        create: bool = False,
+        id: str | None = None,
+    ) -> Envelope:
+        """Check a message and give it an id, without sending it."""
+        to = check_address(to) if create else addressing.resolve(self.store, to)
+        if kind == "reply":
+            raise Refused("A reply must name its request. Use `reply` with the request's id.")
+        hops = 0
+        if session := presence.of(self.store, self.address):
+            _check_session_may_send(session, to)
+            hops = session.hops
+        return compose(self.address, to, body, kind=kind, hops=hops, id=id)
+
+    def post(self, drafts: Iterable[Envelope], *, maybe_sent: bool = True) -> None:
+        """Put drafts on disk, in order. Posting one again is harmless."""
+        waiting = iter(drafts)
+        while batch := list(islice(waiting, delivery.BATCH)):
+            delivery.deliver(self.store, batch, maybe_sent=maybe_sent)
+
+    def send(
+        self,
+        to: str,
+        body: str,
+        *,
+        kind: str = "request",
+        create: bool = False,
+        id: str | None = None,
+    ) -> Envelope:
+        """Send a request, ask or message. It is on disk when this returns."""
+        envelope = self.draft(to, body, kind=kind, create=create, id=id)
+        self.post([envelope], maybe_sent=id is not None)
+        return envelope
+
+    def reply(self, request: Envelope | str, body: str, *, status: str = "done") -> Envelope:
+        """Answer a request or ask, given whole or by its id."""
+        if isinstance(request, str):
+            request = self._received(request)
+        if not request.expects_answer:
+            raise Refused(f"That is a {request.kind}, which takes no answer. Use `send` instead.")
+        return self.answer(request.sender, [request.id], body, status=status)
+
+    def answer(self, to: str, requests: Sequence[str], body: str, *, status: str) -> Envelope:
+        """Answer several requests from one sender with one reply."""
+        session = presence.of(self.store, self.address)
+        reply = compose(
+            self.address,
+            to,
+            body,
+            kind="reply",
+            in_reply_to=tuple(requests),
+            status=status,
+            hops=session.hops if session else 0,
+        )
+        confined = session and session.only_to not in ("", to)
+        if confined and any(self._received(request).sender != to for request in requests):
+            raise Refused(f"This delegate may answer only what it was asked, and {to} did not ask.")
+        self.post([reply], maybe_sent=False)
+        if session:
+            for request in filter(ids.is_plain, requests):
+                files.replace(self.answered_mark(request), b"", durable=False)
+        return reply
+
+    def answered_mark(self, request_id: str) -> str:
+        """The file that spares a request its session's automatic answer."""
+        return self.store.own("answered", self.address, request_id)
+
+    def request(self, to: str, body: str, *, timeout: float | None = None) -> Envelope:
+        """Send a request and return its reply. Raises TimedOut, which cancels nothing."""
+        with self.exchange(self.draft(to, body), timeout) as reply:
+            return reply
+
+    @contextmanager
+    def exchange(self, draft: Envelope, timeout: float | None = None) -> Iterator[Envelope]:
+        """Post a draft and wait for its reply, which is acknowledged if the block ends well.
+
+        No other reader of this address gets the reply, and no other mail is touched.
+        """
+        if not draft.expects_answer:
+            raise Refused("A message gets no answer. Send a request or an ask to wait for one.")
+        self.create()
+        inbox = Inbox(self.store, self.address, self.warn)
+        seen: set[str] = set()
+        with inbox.holds.waiting(draft), closing(_wakes(inbox, timeout)) as wakes:
+            self.post([draft])
+            replies = (
+                (envelope, path)
+                for _ in wakes
+                for envelope, path in inbox.peek(seen)
+                if draft.id in envelope.in_reply_to and envelope.sender == draft.to
+            )
+            if (found := next(replies, None)) is None:
+                raise TimedOut(f"No reply to {draft.id} yet. It will arrive as mail.")
+            yield found[0]
+        # Acknowledges it, unless it also answers a request that nobody waited for.
+        if mail := inbox.claim(os.path.basename(found[1])):
+            mail.release(unseen=True)
+
+    def receive(
+        self, *, wait: bool = False, follow: bool = False, timeout: float | None = None
+    ) -> Iterator[Mail]:
+        """Yield waiting mail, oldest first. `wait` waits for some, and `follow` for ever more.
+
+        Each is acknowledged when the loop comes back for the next. To leave the loop and keep
+        the last one from the next reader, call its `acknowledge`.
+        """
+        for batch in self.receive_batches(1, wait=wait, follow=follow, timeout=timeout):
+            yield from batch
+
+    def receive_batches(
+        self,
+        size: int,
+        *,
+        wait: bool = False,
+        follow: bool = False,
+        timeout: float | None = None,
+        limit: int | None = None,
+    ) -> Iterator[list[Mail]]:
+        """As `receive`, up to `size` at a time and `limit` in all."""
+        if presence.of(self.store, self.address):
+            raise Refused(
+                f"{self.address} is a running session, which reads its own mail. "
+                "Look without taking (--peek), or read as another address (--as)."
+            )
+        self.create()
+        inbox = Inbox(self.store, self.address, self.warn)
+        count = 0
+        with closing(_wakes(inbox, timeout if wait or follow else 0)) as wakes:
+            for _ in wakes:
+                claims = islice(inbox.claim_all(), None if limit is None else limit - count)
+                for batch in _batches(claims, size):
+                    count += len(batch)
+                    yield batch
+                if count == limit or (count and not follow):
+                    return
+
+    def peek(self) -> Iterator[tuple[Envelope, str]]:
+        """Each waiting envelope with its path, leaving it where it is."""
+        return Inbox(self.store, self.address, self.warn).peek(set())
+
+    def _received(self, message_id: str) -> Envelope:
+        boxes = [f"{self.folder}/cur", f"{self.folder}/new"]
+        if path := self.store.find(message_id.strip(), boxes):
+            try:
+                return store.read(path)
+            except BadEnvelope as cause:
+                raise Refused(f"{path} cannot be answered: {cause}.") from None
+        raise Refused(
+            f"{self.address} has received no mail with the id {message_id!r:.140}. "
+            "Give the whole id, and act as its recipient (--as)."
+        )
+
+
+def _batches(claims: Iterator[Mail], size: int) -> Iterator[list[Mail]]:
+    """Group claims. A group is acknowledged when the next is asked for, and else released."""
+    batch: list[Mail] = []
+    try:
+        while True:
+            characters = 0
+            for mail in claims:
+                batch.append(mail)
+                characters += len(mail.envelope.body)
+                if len(batch) == size or characters > _BATCH_CHARACTERS:
+                    break
+            if not batch:
+                return
+            yield batch
+            for mail in batch:
+                mail.acknowledge()
+            batch = []
+    finally:
+        for mail in batch:
+            mail.release()
+
+
+def _wakes(inbox: Inbox, timeout: float | None) -> Generator[None, None, None]:
+    """Yield now, and then whenever the inbox is worth another scan, until the time is up."""
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    yield  # Often enough, and it spares a short-lived process the import below.
+    if timeout == 0:
+        return
+    from mailbus import watch
+
+    woken = threading.Event()
+    with closing(watch.InboxWatch(inbox.folder, woken.set)) as watcher:
+        while True:
+            woken.clear()
+            pause = watcher.renew()
+            yield
+            if (left := deadline - time.monotonic()) <= 0:
+                return
+            woken.wait(min(left, watch.SOON if inbox.skipped_locked else pause))
+
+
+def _check_session_may_send(session: presence.Presence, to: str) -> None:
+    if session.only_to not in ("", to):
+        raise Refused(
+            f"This delegate has a tool restriction, so it may mail only its parent, "
+            f"{session.only_to}, and answer those who ask it."
+        )
+    if session.hops:
+        from mailbus import settings
+
+        if session.hops >= (limit := settings.load(os.environ, session.cwd).hop_limit):
+            raise Refused(
+                f"Not sent: mail has woken sessions {session.hops} times in a row with no person "
+                f"typing, and hop-limit is {limit}. Finish your turn; sending works again once a "
+                "person types here."
+            )

@@ -1,0 +1,90 @@
+"""Which sessions are running: one file each in <root>/running/."""
+
+import json
+import os
+from typing import Any, NamedTuple
+
+from mailbus import files, system
+from mailbus.store import Store
+
+
+class Presence(NamedTuple):
+    address: str
+    pid: int
+    started: str | None
+    name: str = ""
+    host: str = ""
+    cwd: str = ""
+    state: str = "idle"
+    waiting_on: tuple[str, ...] = ()
+    hops: int = 0
+    only_to: str = ""  # The one address that it may write to, if it is confined.
+
+
+def publish(store: Store, presence: Presence) -> None:
+    fields = {
+        "address": presence.address,
+        "name": presence.name,
+        "host": presence.host,
+        "cwd": presence.cwd,
+        "pid": presence.pid,
+        "started": presence.started,
+        "state": presence.state,
+        "waitingOn": list(presence.waiting_on),
+        "hops": presence.hops,
+        "onlyTo": presence.only_to,
+    }
+    files.write_record(_path(store, presence.address), fields, durable=False)
+
+
+def withdraw(store: Store, address: str) -> None:
+    files.remove(_path(store, address))
+
+
+def of(store: Store, address: str) -> Presence | None:
+    """The session that has this address open, if its process lives."""
+    try:
+        with open(_path(store, address), "rb") as file:
+            presence = _parse(address, json.load(file))
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+    return presence if system.is_running(presence.pid, presence.started) else None
+
+
+def everyone(store: Store) -> list[Presence]:
+    names = sorted(files.names_in(f"{store.root}/running"))
+    return [found for name in names if (found := of(store, os.path.splitext(name)[0]))]
+
+
+def waits_for(store: Store, start: str, goal: str) -> bool:
+    """Whether `start` is waiting for an answer from `goal`, itself or through others."""
+    seen, frontier = set(), [start]
+    while frontier:
+        address = frontier.pop()
+        if address == goal:
+            return True
+        if address not in seen and (presence := of(store, address)):
+            seen.add(address)
+            frontier.extend(presence.waiting_on)
+    return False
+
+
+def _parse(address: str, fields: dict[str, Any]) -> Presence:
+    # Other providers that share the root write fewer keys, and wait on one address at most.
+    pid, waiting_on = int(fields["pid"]), fields.get("waitingOn") or ()
+    return Presence(
+        address,
+        pid,
+        fields.get("started") or system.start_time(pid),
+        str(fields.get("name") or ""),
+        str(fields.get("host") or ""),
+        str(fields.get("cwd") or ""),
+        str(fields.get("state") or "idle"),
+        (waiting_on,) if isinstance(waiting_on, str) else tuple(waiting_on),
+        int(fields.get("hops") or 0),
+        str(fields.get("onlyTo") or ""),
+    )
+
+
+def _path(store: Store, address: str) -> str:
+    return f"{store.root}/running/{address}.json"

@@ -1,0 +1,85 @@
+"""Operations declared once. Pi's tools, MCP tools, slash commands and the CLI are views of them."""
+
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from mailbus.errors import Refused, suggest
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def read_boolean(value: object) -> bool | None:
+    return _BOOLEANS.get(str(value).strip().lower())
+
+
+class Parameter(NamedTuple):
+    name: str
+    help: str = ""
+    type: Literal["string", "boolean", "number"] = "string"
+    required: bool = False
+    empty_is_a_value: bool = False
+
+    def read(self, value: object) -> Any:
+        """The value in its declared type, or None for the ways that models leave one out."""
+        if value == "" and self.empty_is_a_value:
+            return value
+        if value is None or value == "" or (value == "null" and not self.required):
+            if self.required:
+                raise Refused(f"{self.name} is missing.")
+            return None
+        if self.type == "boolean" and (boolean := read_boolean(value)) is not None:
+            return boolean
+        if self.type == "number" and (number := _read_number(value)) is not None:
+            return number
+        if self.type == "string" and isinstance(value, str | int) and not isinstance(value, bool):
+            return str(value)
+        raise Refused(f"{self.name} must be a {self.type}, not {value!r:.60}.")
+
+
+class Tool(NamedTuple):
+    """Something a model can call. The handler takes the parameters by name and returns text."""
+
+    name: str
+    description: str
+    parameters: Sequence[Parameter]
+    handler: Callable[..., Awaitable[str]]
+
+    def declaration(self) -> dict[str, Any]:
+        """Its name, description and JSON Schema."""
+        properties = {
+            one.name: {"type": one.type, **({"description": one.help} if one.help else {})}
+            for one in self.parameters
+        }
+        schema: dict[str, Any] = {"type": "object", "properties": properties}
+        if required := [one.name for one in self.parameters if one.required]:
+            schema["required"] = required
+        return {"name": self.name, "description": self.description, "parameters": schema}
+
+    async def call(self, arguments: Mapping[str, Any]) -> str:
+        return await self.handler(**read_arguments(self.parameters, arguments))
+
+
+class Command(NamedTuple):
+    """Something a person can type after a slash. The handler takes the rest of the line."""
+
+    name: str
+    description: str
+    handler: Callable[[str], Awaitable[str]]
+    complete: Callable[[str], list[tuple[str, str]]] = lambda _typed: []
+
+
+def read_arguments(parameters: Sequence[Parameter], given: Mapping[str, Any]) -> dict[str, Any]:
+    names = [one.name for one in parameters]
+    for name in given:
+        if name not in names:
+            raise Refused(f"There is no parameter {name!r:.60}.{suggest(name, names)}")
+    return {one.name: one.read(given.get(one.name)) for one in parameters}
+
+
+def _read_number(value: object) -> float | None:
+    try:
+        number = float(str(value))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None

@@ -1,0 +1,23 @@
+"""Every test runs in a world of its own: a scratch home, root and tmux, and no inherited state."""
+
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.rig.world import World
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def world(monkeypatch):
+    """The world, also made this process's environment and working folder."""
+    with World() as world:
+        for name in set(os.environ) - set(world.env) - {"PYTEST_CURRENT_TEST"}:
+            monkeypatch.delenv(name)
+        for name, value in world.env.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.chdir(world.project)
+        yield world

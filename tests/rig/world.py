@@ -1,0 +1,139 @@
+"""A scratch machine: its own home, mail root, project and tmux server."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tests.rig.tmux import Tmux
+
+REPOSITORY = Path(__file__).parents[2]
+TOOLS = REPOSITORY / ".tools"
+PATIENCE = 60
+# Set to test an installed wheel in place of the checkout.
+BIN = Path(os.environ.get("MAILBUS_TEST_BIN") or Path(sys.executable).parent)
+_SYSTEM = {name: shutil.which(name) for name in ("tmux", "git", "node", "nats-server")}
+_BASICS = (  # noqa: SIM905
+    "sh bash env cat ls sleep echo printf true false kill ps grep sed awk sort head tail wc tr "
+    "cut mkdir rm mv cp ln touch mkfifo dirname basename xargs find uname id date tee seq"
+).split()
+_SYSTEM |= {name: shutil.which(name) for name in _BASICS}
+
+
+def until(condition, what=None, patience=PATIENCE):
+    """Wait for something to become true, and return it."""
+    deadline = time.monotonic() + patience
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"never happened: {what() if callable(what) else what}")
+        time.sleep(0.01)
+    return value
+
+
+class World:
+    """PATH has only links to chosen programs, so this machine's own agents cannot be reached."""
+
+    def __init__(self):
+        # Short, because sockets live under it.
+        self.path = Path(tempfile.mkdtemp(prefix="mb", dir="/tmp")).resolve()
+        self.home, self.root = self.path / "home", self.path / "root"
+        self.project, self.bin = self.path / "project", self.path / "bin"
+        self.config = self.home / ".config/mailbus"
+        for folder in (self.config, self.project, self.bin, self.path / "tmp"):
+            folder.mkdir(parents=True)
+        for name, program in _SYSTEM.items():
+            if program:
+                (self.bin / name).symlink_to(program)
+        self.env = {
+            "PATH": f"{self.bin}:{BIN}",
+            "HOME": str(self.home),
+            "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
+            "TERM": "xterm-256color",
+            "SHELL": "/bin/sh",
+            "TMPDIR": str(self.path / "tmp"),
+            "TMUX_TMPDIR": str(self.path),
+            "MAILBUS_ROOT": str(self.root),
+        }
+        self.tmux = Tmux(self)
+        self._started = []
+        self._cleanups = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_error):
+        for cleanup in reversed(self._cleanups):
+            cleanup()
+        brokers = list(self.brokers().values())
+        self.tmux.stop()
+        for process in self._started:
+            if process.poll() is None:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+                with suppress(OSError):
+                    pipe.close()
+        for pid in {*brokers, *self.brokers().values()}:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def at_exit(self, cleanup):
+        self._cleanups.append(cleanup)
+
+    def start(self, *args, env=None, **options):
+        """Start a program, with text pipes unless told otherwise. It ends with the world."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = subprocess.Popen(
+            [str(arg) for arg in args],
+            env=self.env | (env or {}),
+            start_new_session=True,
+            **{"cwd": self.project, "text": True, **pipes, **options},
+        )
+        self._started.append(process)
+        return process
+
+    def run(self, *args, input=None, code=0, **options):
+        """Run a program to its end. Checks the exit code, and that there is no traceback."""
+        process = self.start(*args, **options)
+        out, err = process.communicate(input, timeout=2 * PATIENCE)
+        assert "Traceback" not in str(err), err
+        assert code is None or process.returncode == code, (process.returncode, out, err)
+        return subprocess.CompletedProcess(args, process.returncode, out, err)
+
+    def mailbus(self, *args, **options):
+        return self.run("mailbus", *args, **options)
+
+    def json(self, *args, **options):
+        """The objects that a command prints with --json."""
+        out = self.mailbus(*args, "--json", **options).stdout
+        return [json.loads(line) for line in out.split("\n") if line]
+
+    def agent(self, name, body="", folder=None, **header):
+        """Write an agent file, by default beside the settings."""
+        lines = [f"{key.replace('_', '-')}: {json.dumps(value)}" for key, value in header.items()]
+        path = Path(folder or self.config / "agents") / name / "AGENT.md"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("\n".join(["---", *lines, "---", body]))
+        return path
+
+    def brokers(self):
+        """The pid of each live broker under this root, by address."""
+        from mailbus import files, system
+
+        records = {
+            path.stem: files.read_record(str(path))
+            for path in self.root.glob(".mailbus/brokers/[!.]*.json")
+        }
+        return {
+            address: record["pid"]
+            for address, record in records.items()
+            if record and system.is_running(record["pid"], record["started"])
+        }
