@@ -32,6 +32,7 @@ class Provider:
     def __init__(self, mailbox: Mailbox, bus: hooks.Bus, wanted: Wanted = ordinary_mail) -> None:
         self.mailbox, self._bus = mailbox, bus
         self.on_sent: Callable[[Envelope], None] = lambda _request: None
+        self.is_behind = False  # The last scan stopped at MAX_CLAIMS.
         self._scanning = False
         self.take(wanted)
         bus.on(hooks.SEND, self._send)
@@ -91,12 +92,14 @@ class Provider:
     def _emit_waiting(self) -> bool:
         claims = self.inbox.claim_all()
         unrecorded: list[Mail] = []
+        self.is_behind = False
         try:
             while len(self.inbox.claimed) < MAX_CLAIMS:
                 if (mail := next(claims, None)) is None:
                     return not unrecorded and not self.inbox.skipped_locked
                 if not self._emit(mail):
                     unrecorded.append(mail)
+            self.is_behind = True
             return False
         finally:
             for mail in unrecorded:

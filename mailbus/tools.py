@@ -37,13 +37,20 @@ class Parameter(NamedTuple):
         raise Refused(f"{self.name} must be a {self.type}, not {value!r:.60}.")
 
 
+class Output(NamedTuple):
+    """A tool's result. `key` names mail in it, to be acknowledged once the host has stored it."""
+
+    text: str
+    key: str | None = None
+
+
 class Tool(NamedTuple):
-    """Something a model can call. The handler takes the parameters by name and returns text."""
+    """Something a model can call. The handler takes the parameters by name."""
 
     name: str
     description: str
     parameters: Sequence[Parameter]
-    handler: Callable[..., Awaitable[str]]
+    handler: Callable[..., Awaitable[str | Output]]
 
     def declaration(self) -> dict[str, Any]:
         """Its name, description and JSON Schema."""
@@ -56,8 +63,9 @@ class Tool(NamedTuple):
             schema["required"] = required
         return {"name": self.name, "description": self.description, "parameters": schema}
 
-    async def call(self, arguments: Mapping[str, Any]) -> str:
-        return await self.handler(**read_arguments(self.parameters, arguments))
+    async def call(self, arguments: Mapping[str, Any]) -> Output:
+        output = await self.handler(**read_arguments(self.parameters, arguments))
+        return Output(output) if isinstance(output, str) else output
 
 
 class Command(NamedTuple):

@@ -5,6 +5,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.rig.model import Model
+from tests.rig.pi import Pi
 from tests.rig.world import World
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -21,3 +23,13 @@ def world(monkeypatch):
             monkeypatch.setenv(name, value)
         monkeypatch.chdir(world.project)
         yield world
+
+
+@pytest.fixture
+def model(world):
+    return Model(world)
+
+
+@pytest.fixture
+def pi(world, model):
+    return Pi(world, model)

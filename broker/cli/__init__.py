@@ -23,7 +23,9 @@ SECTIONS = {
         "run": "broker.cli.run:run",
         "broker": "broker.cli.run:broker",
     },
-    "Settings": {
+    "Workspace and settings": {
+        "fence": "broker.cli.fence:fence",
+        "config": "broker.cli.config:config",
         "completion": "broker.cli.completion:completion",
     },
 }

@@ -21,13 +21,16 @@ EXIT_TIMED_OUT = 124
 remark = to_stderr
 
 
-class Seconds(click.ParamType[float]):
-    name = "seconds"
+class Duration(click.ParamType[float]):
+    """A length of time: finite, and zero or more."""
+
+    def __init__(self, unit: str = "seconds") -> None:
+        self.name = unit
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         seconds = click.FLOAT.convert(value, param, ctx)
         if not 0 <= seconds <= 1e9:
-            self.fail(f"{value} is not a number of seconds, zero or more.", param, ctx)
+            self.fail(f"{value} is not a number of {self.name}, zero or more.", param, ctx)
         return seconds
 
 
@@ -36,7 +39,7 @@ root_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 timeout_option = click.option(
-    "--timeout", type=Seconds(), metavar="S", help="Stop waiting after S seconds, with exit 124."
+    "--timeout", type=Duration(), metavar="S", help="Stop waiting after S seconds, with exit 124."
 )
 
 

@@ -15,14 +15,19 @@ from tests.rig.tmux import Tmux
 
 REPOSITORY = Path(__file__).parents[2]
 TOOLS = REPOSITORY / ".tools"
-PATIENCE = 60
+PATIENCE = float(os.environ.get("MAILBUS_TEST_PATIENCE", 60))
 # Set to test an installed wheel in place of the checkout.
 BIN = Path(os.environ.get("MAILBUS_TEST_BIN") or Path(sys.executable).parent)
-_SYSTEM = {name: shutil.which(name) for name in ("tmux", "git", "node", "nats-server")}
+_SEARCH = f"{os.environ['PATH']}:/usr/sbin"
+_SYSTEM = {
+    name: shutil.which(name, path=_SEARCH) for name in ("tmux", "git", "node", "nats-server")
+}
 _BASICS = (  # noqa: SIM905
     "sh bash env cat ls sleep echo printf true false kill ps grep sed awk sort head tail wc tr "
     "cut mkdir rm mv cp ln touch mkfifo dirname basename xargs find uname id date tee seq"
 ).split()
+if (TOOLS / "node/bin/node").exists():
+    _SYSTEM["node"] = TOOLS / "node/bin/node"
 _SYSTEM |= {name: shutil.which(name) for name in _BASICS}
 
 

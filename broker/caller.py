@@ -1,0 +1,41 @@
+"""Who is asking. A broker uses nothing of its own context: each request brings one of these."""
+
+import os
+import shutil
+from dataclasses import dataclass, field
+from typing import Any
+
+from mailbus import settings
+
+
+@dataclass
+class Caller:
+    cwd: str
+    env: dict[str, str]
+    agent_dirs: list[str] = field(default_factory=list)
+    host: str | None = None  # None for a shell, and then so is the rest.
+    trusted: bool = False
+    model: str | None = None
+    thinking: str | None = None
+    workspace: str | None = None  # A sandboxed parent's delegates must work inside this.
+    facts: dict[str, Any] = field(default_factory=dict)  # For its own host's eyes only.
+
+    @property
+    def settings(self) -> settings.Settings:
+        return settings.load(self.env, self.cwd)
+
+    @property
+    def home(self) -> str:
+        return self.env.get("HOME") or os.path.expanduser("~")
+
+    def path(self, typed: str) -> str:
+        """A path as this caller meant it."""
+        if typed == "~" or typed.startswith("~/"):
+            typed = self.home + typed[1:]
+        return os.path.normpath(os.path.join(self.cwd, typed))
+
+    def which(self, program: str) -> str | None:
+        if "/" in program:
+            return shutil.which(self.path(program))
+        folders = self.env.get("PATH", os.defpath).split(os.pathsep)
+        return shutil.which(program, path=os.pathsep.join(map(self.path, folders)))

@@ -1,0 +1,45 @@
+"""`run` and `broker`."""
+
+import importlib
+import os
+import signal
+
+import click
+
+from broker import hosts
+from mailbus.errors import Refused
+
+_PROGRAMS = [name for name in hosts.NAMES if name != "command"]
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.argument("host", type=click.Choice(_PROGRAMS))
+@click.argument("args", nargs=-1, type=click.UNPROCESSED)
+def run(host: str, args: tuple[str, ...]) -> None:
+    """Start an agent program with mailbus loaded, for this launch only.
+
+    ARGS go to the program unchanged.
+
+    \b
+      mailbus run pi --continue
+    """
+    program = importlib.import_module(f"broker.hosts.{host}.program")
+    command, env = program.with_mailbus([host], list(args))
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, os.environ | env)
+    except FileNotFoundError:
+        raise Refused(program.MISSING) from None
+
+
+@click.command()
+def broker() -> None:
+    """The per-session process. Hosts start it; you never have to.
+
+    It reads {"address": ...} as a line of standard input, prints its socket's path, and exits
+    when it has nothing left to do.
+    """
+    from broker.__main__ import main
+
+    main()

@@ -1,0 +1,1 @@
+"""Delegation: agents, launching them, supervising them, and showing their results."""

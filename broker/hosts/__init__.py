@@ -1,0 +1,32 @@
+"""The agent programs that mailbus works with. Nothing outside this package knows their names."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from broker.hosts.base import Host
+
+NAMES = ("pi", "command")
+DEFAULT = "pi"
+
+_OWNERS = {".pi/agents": "pi", ".claude/agents": "claude"}
+PROJECT_FOLDERS = tuple(_OWNERS)
+
+
+def get(name: str) -> "Host":
+    if name not in NAMES:
+        from mailbus.errors import Refused, suggest
+
+        raise Refused(f"There is no host {name!r:.60}.{suggest(name, NAMES)}")
+    host: Host = importlib.import_module(f"{__name__}.{name}.host").HOST
+    return host
+
+
+def owner_of(folder: str) -> str | None:
+    """The host whose agents a folder holds, if its path says."""
+    return next((host for end, host in _OWNERS.items() if folder.endswith(f"/{end}")), None)
+
+
+def identity_variables() -> set[str]:
+    """Variables that say which session a process belongs to, and so must not reach a delegate."""
+    return {variable for name in NAMES for variable in get(name).identity_variables}

@@ -1,0 +1,38 @@
+"""Launching a `command` agent."""
+
+from dataclasses import replace
+
+from broker import endpoint
+from broker.caller import Caller
+from broker.delegation.agent import Agent
+from broker.hosts.base import Host, Job
+from mailbus.errors import Refused
+
+
+class CommandHost(Host):
+    name = "command"
+    has_session = False
+
+    def review(self, agent: Agent, caller: Caller) -> Agent:
+        if agent.is_restricted:
+            raise Refused("a command has no tools to restrict. Remove tools and exclude-tools.")
+        return agent
+
+    async def check(self, agent: Agent, caller: Caller) -> Agent:
+        assert agent.command
+        program, *arguments = agent.command
+        if not (found := caller.which(program)):
+            problem = "is missing or not executable" if "/" in program else "is not on PATH"
+            raise Refused(f"the program {program!r:.300} {problem}.")
+        return replace(self.review(agent, caller), command=(found, *arguments))
+
+    def command(self, job: Job, caller: Caller) -> tuple[list[str], dict[str, str]]:
+        delegation = job.delegation
+        chosen = {"MAILBUS_MODEL": delegation.model, "MAILBUS_THINKING": delegation.thinking}
+        return list(delegation.command or ()), {name: v for name, v in chosen.items() if v}
+
+    def wrap(self, args: list[str]) -> list[str]:
+        return [*endpoint.python_module("broker.hosts.command.runner"), *args]
+
+
+HOST = CommandHost()

@@ -1,0 +1,1 @@
+"""Pi as a parent and as a delegate, through the extension beside this file."""

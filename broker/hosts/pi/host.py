@@ -1,0 +1,159 @@
+"""Launching Pi, and the ways in which its link differs from the plain one."""
+
+import asyncio
+import os
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from fnmatch import filter as matching
+from typing import TYPE_CHECKING
+
+from broker.caller import Caller
+from broker.delegation.agent import Agent
+from broker.hosts.base import Host, Job
+from broker.hosts.pi import catalog, program
+from broker.link import Link, inbound_as_dict
+from broker.wire import Peer
+from mailbus import hooks, ids
+from mailbus.errors import Refused, suggest
+from mailbus.session.conversation import Shown
+from mailbus.session.turns import How, Item
+
+if TYPE_CHECKING:
+    from broker.delegation.launch import Launch
+
+LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+_OTHER_HOSTS_NAMES = {"glob": "find", "multiedit": "edit", "shell": "bash"}
+_MAIL_TOOLS = [f"session_mail_{verb}" for verb in ("list", "send", "ask", "reply")]
+_PARENTS_TOOLS = ["delegate", "delegation_status", "delegation_close", "delegation_resume"]
+
+
+class PiLink(Link):
+    async def show(self, how: How, items: list[Item]) -> Shown:
+        if (
+            how is How.WAKE
+            and _version(self.version) < (1, 2)
+            and not any(i.as_prompt for i in items)
+        ):
+            # There, a run that only a custom message starts has no system prompt.
+            key = ids.new_id()
+            text = f"[mailbox] Go on from what has just arrived above. ({key})"
+            items = [*items, Item(key, text, "", as_prompt=True)]
+        return await super().show(how, items)
+
+    async def emit_inbound(self, mail: list[hooks.Inbound]) -> None:
+        async def emit(inbound: hooks.Inbound) -> None:
+            inbound.handled |= bool(await self.peer.call("inbound", **inbound_as_dict(inbound)))
+
+        await asyncio.gather(*map(emit, mail))
+
+    async def emit_launch(self, launch: "Launch") -> None:
+        after = await self.peer.call("launch", args=launch.args, env=launch.env, agent=launch.agent)
+        if isinstance(after.get("args"), list) and after["args"]:
+            launch.args = after["args"]
+        if isinstance(after.get("env"), dict):
+            launch.env = after["env"]
+
+
+class PiHost(Host):
+    name = "pi"
+    identity_variables = (
+        *("AI_AGENT", "PI_CODING_AGENT", "PI_SESSION_ID", "PI_SESSION_FILE"),
+        *("PI_PROVIDER", "PI_MODEL", "PI_REASONING_LEVEL"),
+    )
+
+    def agent_folder(self, caller: Caller) -> str:
+        return f"{_config_folder(caller)}/agents"
+
+    def review(self, agent: Agent, caller: Caller) -> Agent:
+        if caller.host == self.name:
+            return _translated(agent, caller.facts["tools"])
+        # An unknown name may be an extension's tool, which only `check` can find out.
+        return _translated(agent, catalog.BUILT_IN_TOOLS, lenient=True)
+
+    async def check(self, agent: Agent, caller: Caller) -> Agent:
+        pi = _program(caller)
+        agent = self.review(agent, caller)
+        named = {*(agent.tools or ()), *(agent.exclude_tools or ())}
+        if not agent.model and named <= {*catalog.BUILT_IN_TOOLS, *_MAIL_TOOLS}:
+            return agent
+        known = await catalog.of(caller, pi)
+        if agent.model and agent.model not in known.usable_models:
+            if agent.model in known.models:
+                raise Refused(f"Pi has no credentials for {agent.model}. Use /login in Pi.")
+            same_id = [one for one in known.usable_models if one.endswith(f"/{agent.model}")]
+            hint = suggest(agent.model, same_id or known.usable_models)
+            raise Refused(f"Pi has no model {agent.model!r:.100}. Write it as provider/id.{hint}")
+        return _translated(agent, known.tools)
+
+    def command(self, job: Job, caller: Caller) -> tuple[list[str], dict[str, str]]:
+        delegation = job.delegation
+        if job.session_file and os.path.exists(job.session_file):
+            args = ["--session", job.session_file]
+        else:
+            args = ["--session-id", delegation.id]
+        args += ["--name", delegation.name, "--append-system-prompt", job.prompt_file]
+        args += ["--approve" if job.trusted and caller.host == self.name else "--no-approve"]
+        chosen = {
+            "--model": delegation.model,
+            "--thinking": delegation.thinking,
+            "--tools": ",".join(delegation.tools or ()),
+            "--exclude-tools": ",".join(delegation.exclude_tools or ()),
+        }
+        args += [word for flag, value in chosen.items() if value for word in (flag, value)]
+        if delegation.tools == []:
+            args.append("--no-tools")
+        args, env = program.with_mailbus(_program(caller), args)
+        env["PI_CODING_AGENT_DIR"] = _config_folder(caller)
+        if sessions := caller.env.get("PI_CODING_AGENT_SESSION_DIR"):
+            env["PI_CODING_AGENT_SESSION_DIR"] = caller.path(sessions)
+        return args, env
+
+    def link(self, peer: Peer, version: str) -> Link:
+        if _version(version) < program.OLDEST:
+            oldest = ".".join(map(str, program.OLDEST))
+            raise Refused(f"This is Pi {version}, and mailbus needs {oldest} or later. Update Pi.")
+        return PiLink(self.name, peer, version)
+
+
+def _program(caller: Caller) -> list[str]:
+    if caller.host == "pi":
+        return list(caller.facts["program"])
+    if found := caller.which("pi"):
+        return [found]
+    raise Refused(program.MISSING)
+
+
+def _config_folder(caller: Caller) -> str:
+    return caller.path(caller.env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
+
+
+def _version(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)[:3]))
+
+
+def _translated(agent: Agent, tools: Collection[str], *, lenient: bool = False) -> Agent:
+    """Pi only warns of a bad level and ignores an unknown tool in silence, so we check both."""
+    if agent.thinking and agent.thinking not in LEVELS:
+        hint = suggest(agent.thinking, LEVELS)
+        raise Refused(f"Pi has no thinking level {agent.thinking!r:.40}.{hint}")
+    known = [*tools, *catalog.BUILT_IN_TOOLS, *_MAIL_TOOLS, *_PARENTS_TOOLS]
+    by_lower_case = {name.lower(): name for name in known} | _OTHER_HOSTS_NAMES
+
+    def meanings(name: str) -> list[str]:
+        if "(" in name:
+            raise Refused(f"Pi cannot limit a tool to some uses, as {name!r:.80} asks.")
+        found = matching(known, name) or [by_lower_case.get(name.lower(), "")]
+        if lenient and ("*" in name or not found[0]):
+            return [name]
+        if not found[0]:
+            raise Refused(f"Pi has no tool {name!r:.80}.{suggest(name, known)}")
+        return found
+
+    def names(typed: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        return typed and tuple(dict.fromkeys(one for name in typed for one in meanings(name)))
+
+    return replace(agent, tools=names(agent.tools), exclude_tools=names(agent.exclude_tools))
+
+
+HOST = PiHost()

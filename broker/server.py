@@ -1,0 +1,164 @@
+"""One address's broker: its socket, its inbox, and how long it lives."""
+
+import asyncio
+import logging
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any
+
+from broker import wire
+from broker.background import Signal, Tasks
+from broker.delegation.assignment import Assignment
+from broker.delegation.desk import Desk
+from broker.delegation.supervisor import Supervisor
+from broker.session import Session
+from mailbus import files, hooks, prune, watch
+from mailbus.errors import Refused
+from mailbus.mailbox import Mailbox
+from mailbus.processes import process_exit
+from mailbus.provider import Provider, results_only
+from mailbus.text import printable
+
+_CLIENT_EXPECTED_SECONDS = 10
+_REPEAT_WARNING_AFTER = 300
+
+
+class Broker:
+    def __init__(self, mailbox: Mailbox) -> None:
+        mailbox.warn = self.warn
+        self.mailbox = mailbox
+        self.session: Session | None = None
+        self._warned: dict[str, float] = {}
+        self._peers: set[wire.Peer] = set()
+        self._client_expected: asyncio.Task[None] | None = None
+        self._host_expected = self._closing = False
+        self._changed = Signal()
+        self._worth_a_scan = asyncio.Event()
+        self._chores = Tasks(self.warn)
+        self.duties = Tasks(self.warn, self._changed.fire)  # These keep the broker alive.
+        self.bus = hooks.Bus(self.warn)
+        self.provider = Provider(mailbox, self.bus, results_only)
+        self.bus.load_plugins()
+        self.supervisor = Supervisor(mailbox, self.bus, self.duties, self._delegations_changed)
+        self.assignment = Assignment.of(mailbox, self.bus, self.duties)
+
+    async def serve(self, path: str, host_pid: int | None, ready: Callable[[], None]) -> None:
+        """Listen until there is nothing left to do."""
+        self.mailbox.create()
+        prune.remove_stale_drafts(self.mailbox.folder)
+        self.supervisor.recover()
+        server = await asyncio.start_unix_server(self._talk, path, limit=wire.MAX_LINE, backlog=512)
+        os.chmod(path, 0o600)
+        self._expect_client(host_pid)
+        ready()
+        self._chores.start(self._watch_inbox())
+        idle = self._chores.start(self._changed.until(self._is_idle))
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, idle.cancel)
+        with suppress(asyncio.CancelledError):
+            await idle
+            while not self._is_idle():  # A client came in the same instant.
+                await self._changed.until(self._is_idle)
+        self._closing = True
+        files.remove(path)
+        server.close()
+
+    def warn(self, warning: str) -> None:
+        """Tell the user, or the log if nobody is there. A lasting trouble is not repeated."""
+        now = time.monotonic()
+        self._warned = {w: at for w, at in self._warned.items() if now - at < _REPEAT_WARNING_AFTER}
+        if warning in self._warned:
+            return
+        self._warned[warning] = now
+        if self.session:
+            self.session.link.notify(printable(f"mailbus: {warning}"), "warning")
+        else:
+            logging.warning("%s", warning)
+
+    def scan(self) -> bool:
+        scan = hooks.Scan()
+        self.bus.emit(hooks.SCAN, scan)
+        if self.provider.inbox.skipped_locked:
+            asyncio.get_running_loop().call_later(watch.SOON, self._worth_a_scan.set)
+        return scan.scanned
+
+    def _is_idle(self) -> bool:
+        return not (self._peers or self.duties or self.supervisor.needs_a_broker)
+
+    def _delegations_changed(self) -> None:
+        self._changed.fire()
+        if self.session:
+            self.session.refresh()
+
+    def _expect_client(self, host_pid: int | None = None) -> None:
+        """Stay for a client that is on its way: a delegate's host, or whoever started us."""
+        if not self._client_expected or self._client_expected.done():
+            wait = process_exit(host_pid) if host_pid else asyncio.sleep(_CLIENT_EXPECTED_SECONDS)
+            self._client_expected = self.duties.start(wait)
+            self._host_expected = host_pid is not None
+
+    async def _watch_inbox(self) -> None:
+        loop = asyncio.get_running_loop()
+
+        def wake() -> None:
+            if not self._worth_a_scan.is_set():
+                with suppress(RuntimeError):  # The loop has closed.
+                    loop.call_soon_threadsafe(self._worth_a_scan.set)
+
+        with closing(watch.InboxWatch(self.mailbox.folder, wake)) as watcher:
+            while True:
+                self._worth_a_scan.clear()
+                backstop = loop.call_later(watcher.renew(), self._worth_a_scan.set)
+                self.scan()
+                await self._worth_a_scan.wait()
+                backstop.cancel()
+
+    async def _talk(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if self._closing:
+            writer.close()
+            return
+        peer = wire.Peer(reader, writer)
+        desk = Desk(self.supervisor)
+        peer.handlers = {
+            **desk.calls(),
+            **(self.session.calls_for_anyone() if self.session else {}),
+            "expect_client": self._expect_client,
+            "attach": lambda **hello: self._attach(peer, hello),
+        }
+        self._peers.add(peer)
+        if self._client_expected and not self._host_expected:
+            self._client_expected.cancel()
+            self._client_expected = None
+        writer.write(b"\n")  # The greeting: from here on we stay for this client.
+        try:
+            await peer.serve()
+        finally:
+            if self.session and self.session.link.peer is peer:
+                self._detach(self.session)
+            desk.leave()
+            self._peers.discard(peer)
+            self._changed.fire()
+
+    async def _attach(self, peer: wire.Peer, hello: dict[str, Any]) -> dict[str, Any]:
+        if hello.pop("address") != self.mailbox.address:
+            raise Refused("This is another session's broker.")
+        if self.session and self.session.pid == hello["pid"]:
+            self.session.link.peer.close()  # The same host, reloaded.
+            self._detach(self.session)
+        if self.session:
+            raise Refused(
+                f"This session is also open in process {self.session.pid}, which gets its mail "
+                "and results. Close that one and reload here to have them."
+            )
+        session = self.session = Session(self, peer, **hello)
+        peer.handlers |= session.calls_for_anyone() | session.calls_for_host()
+        if self._client_expected:
+            self._client_expected.cancel()
+        return await session.open()
+
+    def _detach(self, session: Session) -> None:
+        self.session = None
+        session.close()
+        self.provider.take(results_only)

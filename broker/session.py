@@ -1,0 +1,295 @@
+"""A host's session, attached to its broker: the host's events in, and the features' effects out."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from broker import hosts
+from broker.background import Signal, Tasks
+from broker.caller import Caller
+from broker.delegation.operations import DelegationOperations
+from broker.fence.session import SessionFence
+from broker.link import inbound_as_dict
+from broker.setup import Setup
+from broker.wire import Disconnected, Handler, Peer
+from mailbus import hooks, presence, system
+from mailbus.errors import Refused
+from mailbus.session.conversation import Conversation, Shown
+from mailbus.session.operations import MailOperations
+from mailbus.session.postbox import Postbox
+from mailbus.session.turns import How, Item
+from mailbus.text import printable
+from mailbus.tools import Command, Tool
+
+if TYPE_CHECKING:
+    from broker.server import Broker
+
+
+class Session:
+    def __init__(
+        self,
+        broker: "Broker",
+        peer: Peer,
+        *,
+        host: str,
+        pid: int,
+        caller: dict[str, Any],
+        version: str = "",
+        name: str = "",
+        file: str | None = None,
+    ) -> None:
+        self.pid, self.file = pid, file
+        self.link = hosts.get(host).link(peer, version)
+        self._broker, self._assignment = broker, broker.assignment
+        self._caller = Caller(host=host, **caller)
+        self._chores = Tasks(broker.warn)
+        self._changed = Signal()
+        self._view: dict[str, Any] | None = None
+        self._is_ready = False
+
+        only_to = self._assignment.only_to if self._assignment else ""
+        me = presence.Presence(
+            broker.mailbox.address, pid, system.start_time(pid), name, host, self._caller.cwd
+        )._replace(only_to=only_to)
+        self.conversation = Conversation(self)
+        self.postbox = Postbox(broker.provider, self.conversation, self.link, me, broker.scan)
+        self.conversation.on_change = self.postbox.on_change = self.refresh
+        self._fence = SessionFence(
+            broker.mailbox.store,
+            cwd=self._caller.cwd,
+            env=self._caller.env,
+            notify=lambda text: self.link.notify(text, "warning"),
+            on_change=self.refresh,
+        )
+        self._setup = Setup(self.conversation, self.link, self._caller)
+        self._tools: dict[str, Tool] = {}
+        self._commands: dict[str, Command] = {}
+
+    async def open(self) -> dict[str, Any]:
+        """What the host needs to register. Mail waits until it says `ready`."""
+        mail = MailOperations(self.postbox)
+        tools, commands = mail.tools(), mail.commands()
+        if self._assignment:
+            self._assignment.attach(self)
+            commands += self._assignment.commands()
+        else:
+            delegation = DelegationOperations(self._broker.supervisor, self.link, self._caller)
+            tools += delegation.tools() + self._setup.tools()
+            commands += delegation.commands() + self._setup.commands()
+        self._tools = {tool.name: tool for tool in tools}
+        self._commands = {command.name: command for command in commands}
+        self._fence.start()
+        self.refresh()
+        return self.declarations() | {
+            "env": {
+                "MAILBUS_ADDRESS": self._broker.mailbox.address,
+                "MAILBUS_ROOT": self._broker.mailbox.store.root,
+            }
+        }
+
+    def declarations(self) -> dict[str, Any]:
+        hidden = self._setup.visibility()
+        return {
+            "tools": [t.declaration() | {"hidden": t.name in hidden} for t in self._tools.values()],
+            "commands": [
+                {"name": command.name, "description": command.description}
+                for command in self._commands.values()
+            ],
+        }
+
+    def close(self) -> None:
+        self._chores.cancel()
+        self._broker.supervisor.detach()
+        self.postbox.close()
+        if self._assignment:
+            self._assignment.detach()
+        self._broker.duties.start(self._fence.close())
+
+    def refresh(self) -> None:
+        """Bring the presence file and the host's screen up to date."""
+        self.postbox.publish()
+        running = self._broker.supervisor.footer
+        view = {
+            "footer": "  ".join(filter(None, (self.postbox.footer, running, self._fence.footer))),
+            "guarding": self._fence.guarding,
+            "tools": self._setup.visibility(),
+        }
+        if view != self._view:
+            self._view = view
+            self.link.update(view)
+        self._changed.fire()
+
+    async def wait_until(self, condition: Callable[[], object], seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._changed.until(condition), seconds)
+
+    async def show(self, how: How, items: list[Item]) -> Shown:
+        try:
+            return await self.link.show(how, items)
+        except Disconnected:
+            raise
+        except Refused as refusal:
+            self._broker.warn(f"Could not start a run: {refusal}")
+            self.conversation.stored([item.key for item in items if item.as_prompt])
+            self._end_run("failed", f"The run could not be started: {refusal}")
+            return Shown.TAKEN
+
+    def calls_for_host(self) -> dict[str, Handler]:
+        return {
+            "ready": self._ready,
+            "renamed": self.postbox.rename,
+            "typed": self._typed,
+            "started": self._started,
+            "stored": self.conversation.stored,
+            "needs_person": self._needs_person,
+            "settled": self._settled,
+            "linger": self._linger,
+            "leaving": self._leaving,
+            "command": self._run_command,
+            "complete": self._complete,
+        }
+
+    def calls_for_anyone(self) -> dict[str, Handler]:
+        """Also open to a host's helpers, such as its MCP server and its hook processes."""
+        return {
+            "declarations": self.declarations,
+            "tool": self._call_tool,
+            "admit": self._admit,
+            "edited": self._fence.tool_edited,
+            hooks.SEND: self._hook_send,
+            hooks.REPLY: self._hook_reply,
+            hooks.SCAN: self._hook_scan,
+        }
+
+    async def _ready(self, running: bool = False, typed: bool = False) -> None:
+        """The host can take mail. After a broker's death, it also says how its run stands."""
+        if typed:
+            self._typed()
+        if running:
+            await self._started()
+        self._is_ready = True
+        self.postbox.open()
+        await self.postbox.catch_up()
+        await self._broker.supervisor.attach(self.conversation, self.link)
+        if running:
+            await self.conversation.hand_over()  # The run may settle the moment we return.
+        self._chores.start(self.postbox.run())
+        self._chores.start(self.conversation.run())
+        if self.postbox.ledger.unsent:
+            self._broker.duties.start(self._answer(self.postbox.ledger.unsent[-1].status))
+
+    def _typed(self) -> None:
+        self.conversation.typed()
+        if self._assignment:
+            self._assignment.take_over()
+
+    async def _started(self) -> None:
+        if self.conversation.turns.running:
+            return  # A retry or a continuation, within the same run.
+        self.conversation.started()
+        if self._assignment:
+            self._assignment.report("working")
+        await self._fence.run_started()
+
+    def _needs_person(self, needed: bool) -> None:
+        if self._assignment:
+            running = self.conversation.turns.running
+            self._assignment.report(
+                "waiting-for-person" if needed else "working" if running else "idle"
+            )
+
+    async def _settled(self, status: str, text: str, error: str = "") -> None:
+        """`text` is the final message, or for a run that is not done, what it had so far."""
+        if self._assignment and (overrun := self._assignment.overrun()):
+            status, error = "failed", overrun
+        if status == "failed":
+            text = f"{error}\n\nIts last message:\n{text}" if text else error
+        await asyncio.shield(self._end_run(status, text))
+
+    def _end_run(self, status: str, answer: str) -> asyncio.Task[None]:
+        """Returns the task that schedules the post-edit command. The answers wait for that."""
+        self._setup.end_episode()
+        self.postbox.settle(status, answer)
+        scheduled = self._broker.duties.start(self._fence.run_settled())
+        self._broker.duties.start(self._answer(status, scheduled))
+        return scheduled
+
+    async def _answer(self, status: str, scheduled: asyncio.Task[None] | None = None) -> None:
+        if scheduled:
+            await asyncio.wait([scheduled])
+        while self.postbox.ledger.unsent:
+            try:
+                await self._fence.opened()
+            except Refused:
+                continue  # The session was reset. The fence holds until the command has ended.
+            await self.postbox.send_answers()
+        if self._assignment:
+            await self._assignment.run_ended(status)
+
+    async def _admit(self, tool: str | None = None, read_only: bool = False) -> None:
+        """Wait at the fence, before a run or a tool call."""
+        await self._fence.opened()
+        if tool is not None:
+            self._fence.tool_called(read_only=read_only)
+
+    async def _linger(self) -> None:
+        """For a host that exits when idle: wait for something to show, while any may come."""
+        turns, supervisor = self.conversation.turns, self._broker.supervisor
+        await self._changed.until(lambda: turns.handed or not supervisor.owes_news)
+
+    def _leaving(self, reason: str) -> str:
+        """The session is being replaced or closed. Returns what to tell the user after that."""
+        if reason in ("quit", "reload"):
+            return ""
+        self._fence.reset()
+        return self._broker.supervisor.farewell()
+
+    async def _call_tool(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        if name not in self._tools:
+            raise Refused(f"This session has no tool {name!r:.60}.")
+        return (await self._tools[name].call(arguments))._asdict()
+
+    async def _run_command(self, name: str, line: str) -> str:
+        return printable(await self._commands[name].handler(line))
+
+    def _complete(self, name: str, typed: str) -> list[dict[str, str]]:
+        return [
+            {"value": value, "label": value.split()[-1], "description": description}
+            for value, description in self._commands[name].complete(typed)
+        ]
+
+    def _hook_send(self, expires: float, to: Any = None, body: Any = None) -> dict[str, Any]:
+        return self._emit_for_host(hooks.SEND, hooks.Send(to, body), expires)
+
+    def _hook_reply(
+        self,
+        expires: float,
+        to: Any = None,
+        inReplyTo: Any = (),
+        body: Any = None,
+        status: Any = "done",
+    ) -> dict[str, Any]:
+        requests = inReplyTo if isinstance(inReplyTo, list | str) else ()
+        return self._emit_for_host(hooks.REPLY, hooks.Reply(to, requests, body, status), expires)
+
+    def _emit_for_host(
+        self, hook: str, payload: hooks.Send | hooks.Reply, expires: float
+    ) -> dict[str, Any]:
+        if time.time() > expires:
+            raise Refused("Too late: the caller has been told that this failed.")
+        self._broker.bus.emit(hook, payload)
+        if payload.envelope:
+            return {"envelope": payload.envelope.as_dict()}
+        return {"error": payload.error} if payload.error else {}
+
+    def _hook_scan(self, handled: dict[str, bool]) -> dict[str, Any]:
+        """Take the host's word on what it has emitted, and return what it has still to emit."""
+        seen = [pair for pair in self.postbox.arrivals if pair[1].path in handled]
+        for _, inbound in seen:
+            inbound.handled |= handled[inbound.path]
+        self.postbox.sort(seen)
+        scanned = self._is_ready and self._broker.scan()
+        mail = [inbound_as_dict(inbound) for _, inbound in self.postbox.arrivals]
+        return {"scanned": scanned, "mail": mail}

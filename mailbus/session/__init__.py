@@ -1,0 +1,1 @@
+"""The provider's work inside an agent session: showing mail, waking, and answering."""

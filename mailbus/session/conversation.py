@@ -1,0 +1,111 @@
+"""Gets items into the host's conversation, and says when each is really stored there."""
+
+import asyncio
+from collections.abc import Callable
+from enum import Enum
+from typing import Protocol
+
+from mailbus.session.turns import How, Item, Turns, Urge
+
+BURST_GAP = 0.06  # Mail this close together makes one wake,
+BURST_LIMIT = 0.3  # for no longer than this.
+STOP_HOLDS = 5.0  # For this long after the user's stop, nothing starts a run.
+RETRY = 0.2
+
+
+class Shown(Enum):
+    STARTED = "started"  # The host is starting a run with the items.
+    TAKEN = "taken"  # It has them, and starts no run.
+    NOT_NOW = "not-now"
+
+
+class Screen(Protocol):
+    async def show(self, how: How, items: list[Item]) -> Shown:
+        """Put items in the conversation, skipping any whose key is there already."""
+
+
+class Conversation:
+    def __init__(self, screen: Screen) -> None:
+        self.turns = Turns()
+        self.on_change: Callable[[], None] = lambda: None
+        self._screen = screen
+        self._loop = asyncio.get_running_loop()
+        self._when_stored: dict[str, Callable[[], None]] = {}
+        self._work = asyncio.Event()
+        self._burst_began = self._burst_ends = 0.0
+        self._stop_timer: asyncio.TimerHandle | None = None
+
+    def __len__(self) -> int:
+        return len(self._when_stored)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._when_stored
+
+    def add(self, item: Item, when_stored: Callable[[], None], *, at_once: bool = False) -> None:
+        """Queue an item. Unless `at_once`, its wake waits a moment for the rest of a burst."""
+        now = self._loop.time()
+        if not self.turns.waiting:
+            self._burst_began = now
+        self._burst_ends = 0 if at_once else min(now + BURST_GAP, self._burst_began + BURST_LIMIT)
+        self._when_stored[item.key] = when_stored
+        self.turns.add(item)
+        self._changed()
+
+    def expect(self, item: Item, when_stored: Callable[[], None]) -> None:
+        """Track an item that goes in as a tool's result. If the host drops it, it is shown."""
+        self._when_stored[item.key] = when_stored
+        self.turns.handed[item.key] = item._replace(urge=Urge.WAKE)
+
+    def stored(self, keys: list[str]) -> None:
+        for key in keys:
+            if self.turns.stored(key):
+                self._when_stored.pop(key)()
+        self._changed()
+
+    def typed(self) -> None:
+        self.turns.typed()
+        self._changed()
+
+    def started(self) -> None:
+        self.turns.started()
+        self._changed()
+
+    def settled(self, *, stopped: bool) -> None:
+        self.turns.settled(stopped=stopped)
+        if self._stop_timer:
+            self._stop_timer.cancel()
+        if stopped:
+            self._stop_timer = self._loop.call_later(STOP_HOLDS, self._stop_is_over)
+        self._changed()
+
+    async def run(self) -> None:
+        """Hand items over for as long as the session lasts."""
+        while True:
+            await self._work.wait()
+            while not self.turns.running and (pause := self._burst_ends - self._loop.time()) > 0:
+                await asyncio.sleep(min(pause, 0.01))
+            self._work.clear()
+            if not await self.hand_over():
+                self._loop.call_later(RETRY, self._work.set)
+
+    async def hand_over(self) -> bool:
+        """Give the host what is due. False if it cannot take that yet."""
+        how, items = self.turns.take()
+        if not items:
+            return True
+        self.on_change()
+        shown = await self._screen.show(how, items)
+        if shown is Shown.NOT_NOW:
+            self.turns.not_taken(items)
+            return False
+        if shown is Shown.TAKEN and how is How.WAKE:
+            self.turns.waking = False
+            self._changed()
+        return True
+
+    def _stop_is_over(self) -> None:
+        self.turns.just_stopped = False
+
+    def _changed(self) -> None:
+        self._work.set()
+        self.on_change()

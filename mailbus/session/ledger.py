@@ -1,0 +1,82 @@
+"""A session's mail state on disk, so that owed replies survive a restart."""
+
+import os
+
+from mailbus import envelope, files, ids, text
+from mailbus.envelope import MAX_BODY, Envelope
+from mailbus.mailbox import Mailbox
+from mailbus.session.owed import Debt, Owed
+
+_MAX_AWAITING = 1000
+
+
+class Ledger:
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox = mailbox
+        self._path = mailbox.store.own("sessions", f"{mailbox.address}.json")
+        record = files.read_record(self._path) or {}
+        self.owed = Owed({key: Debt(*debt) for key, debt in record.get("owed", {}).items()})
+        self.unsent = [envelope.from_dict(fields) for fields in record.get("unsent", [])]
+        self.awaiting: dict[str, str] = record.get("awaiting", {})
+        self.read: int = record.get("read", 0)
+
+    def is_owed(self, request_id: str) -> bool:
+        return request_id in self.owed.debts and not self._answered_by_hand(request_id)
+
+    def note_sent(self, request: Envelope) -> None:
+        self.awaiting[request.id] = request.to
+        if len(self.awaiting) > _MAX_AWAITING:
+            del self.awaiting[next(iter(self.awaiting))]
+        self.save()
+
+    def note_read(self, mail: Envelope) -> None:
+        """Count mail and owe its answer. Save before acknowledging it."""
+        self.read += 1
+        for request_id in mail.in_reply_to:
+            if self.awaiting.get(request_id) == mail.sender:
+                del self.awaiting[request_id]
+        if mail.expects_answer:
+            self.owed.add(mail.id, mail.sender, mail.kind)
+
+    def settle(self, status: str, answer: str, hops: int) -> None:
+        """Turn what is owed into replies. They have their ids now, so a resend is harmless."""
+        if not self.owed.debts:
+            return
+        answered = [one for one in self.owed.debts if self._answered_by_hand(one)]
+        for request_id in answered:
+            del self.owed.debts[request_id]
+        self.unsent += [
+            envelope.compose(
+                self._mailbox.address,
+                due.to,
+                text.cut(due.body, MAX_BODY) if len(due.body) > MAX_BODY // 4 else due.body,
+                kind="reply",
+                hops=hops,
+                in_reply_to=due.in_reply_to,
+                status=due.status,
+            )
+            for due in self.owed.settle(status, answer)
+        ]
+        self.save()
+        for request_id in answered:
+            files.remove(self._mailbox.answered_mark(request_id))
+
+    def send_unsent(self) -> list[Envelope]:
+        replies = self.unsent
+        if replies:
+            self._mailbox.post(replies)
+            self.unsent = []
+            self.save()
+        return replies
+
+    def save(self) -> None:
+        fields = {
+            "owed": self.owed.debts,
+            "unsent": [reply.as_dict() for reply in self.unsent],
+            "awaiting": self.awaiting,
+            "read": self.read,
+        }
+        files.write_record(self._path, fields)
+
+    def _answered_by_hand(self, request_id: str) -> bool:
+        return ids.is_plain(request_id) and os.path.exists(self._mailbox.answered_mark(request_id))

@@ -1,0 +1,156 @@
+"""The `session_mail_*` tools and `/mailbox`."""
+
+import asyncio
+from typing import Any
+
+from mailbus import addressing, files, ids, presence, text
+from mailbus.envelope import Envelope, compose
+from mailbus.errors import Refused
+from mailbus.processes import process_exit
+from mailbus.session.postbox import Postbox
+from mailbus.session.turns import Item
+from mailbus.tools import Command, Output, Parameter, Tool
+
+ASK_SECONDS = 600
+
+_TO = Parameter("to", "Session name or id", required=True)
+_MESSAGE = Parameter("message", required=True)
+
+
+class MailOperations:
+    def __init__(self, postbox: Postbox) -> None:
+        self._postbox, self._mailbox = postbox, postbox.mailbox
+        self._store = postbox.mailbox.store
+
+    def tools(self) -> list[Tool]:
+        return [
+            Tool("session_mail_list", "List the other running agent sessions.", [], self._list),
+            Tool(
+                "session_mail_send",
+                "Send another session a message that needs no answer.",
+                [_TO, _MESSAGE],
+                self._send,
+            ),
+            Tool(
+                "session_mail_ask",
+                "Ask another session and wait up to 10 minutes for its answer.",
+                [_TO, _MESSAGE],
+                self._ask,
+            ),
+            Tool(
+                "session_mail_reply",
+                "Answer an open ask now.",
+                [Parameter("ask", "The ask's id", required=True), _MESSAGE],
+                self._reply,
+            ),
+        ]
+
+    def commands(self) -> list[Command]:
+        description = "Show this session's address, or send a request: /mailbox TO TEXT"
+        return [Command("mailbox", description, self._mailbox_command, self._complete)]
+
+    def _others(self) -> list[presence.Presence]:
+        return [s for s in presence.everyone(self._store) if s.address != self._mailbox.address]
+
+    async def _list(self) -> str:
+        lines = [
+            " | ".join(
+                text.one_line(field) or "-" for field in (s.name, s.address, s.host, s.cwd, s.state)
+            )
+            for s in self._others()
+        ]
+        table = ["name | id | host | folder | state", *lines] if lines else ["No other is running."]
+        return "\n".join([f"This session is {self._mailbox.address}.", *table])
+
+    async def _send(self, to: str, message: str) -> str:
+        return self._receipt(self._mailbox.send(to, message, kind="message"))
+
+    async def _reply(self, ask: str, message: str) -> str:
+        ledger, ask = self._postbox.ledger, ask.strip()
+        open_asks = {
+            request_id: debt.sender
+            for request_id, debt in ledger.owed.debts.items()
+            if debt.kind == "ask" and ledger.is_owed(request_id)
+        }
+        if ask not in open_asks:
+            raise Refused(
+                f"{ask!r:.140} is not an open ask. Open: {', '.join(open_asks) or 'none'}. "
+                "A request is answered by your final message."
+            )
+        self._mailbox.answer(open_asks[ask], [ask], message, status="done")
+        del ledger.owed.debts[ask]
+        ledger.save()
+        return f"Answered {open_asks[ask]}."
+
+    async def _ask(self, to: str, message: str) -> str | Output:
+        ask = self._mailbox.draft(to, message, kind="ask")
+        answer: asyncio.Future[Item] = asyncio.get_running_loop().create_future()
+        try:
+            # Locked, so that of two sessions asking each other exactly one is refused.
+            with files.locked(f"{self._store.root}/running"):
+                if presence.waits_for(self._store, ask.to, self._mailbox.address):
+                    raise Refused(
+                        f"Not asked: {ask.to} is this session or is waiting for its answer, so "
+                        "both would wait for ever. Answer first, or use session_mail_send."
+                    )
+                self._postbox.asks[ask.id] = (ask.to, answer)
+                self._postbox.publish()
+            self._mailbox.post([ask], maybe_sent=False)
+            self._postbox.note_sent(ask)
+            reason = await self._wait(answer, ask.to)
+        finally:
+            self._postbox.asks.pop(ask.id, None)
+            self._postbox.publish()
+        if answer.done():
+            return Output(answer.result().text, answer.result().key)
+        return f"No answer to ask {ask.id}: {reason}. If one comes later, it arrives as mail."
+
+    async def _wait(self, answer: asyncio.Future[Item], address: str) -> str:
+        """Wait for an answer. Returns why there may be none."""
+        session = presence.of(self._store, address)
+        if session is None:
+            if ids.is_uuid(address):
+                return f"{address} is not running, so the ask is queued"
+            await asyncio.wait([answer], timeout=ASK_SECONDS)  # A script, or another node.
+            return "10 minutes have passed"
+        ended = asyncio.ensure_future(process_exit(session.pid))
+        try:
+            either: list[asyncio.Future[Any]] = [answer, ended]
+            await asyncio.wait(either, timeout=ASK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            if not ended.done():
+                return "10 minutes have passed"
+            await self._postbox.catch_up()  # It may have answered with its last breath.
+            return f"{address} has ended"
+        finally:
+            ended.cancel()
+
+    async def _mailbox_command(self, line: str) -> str:
+        if not line.strip():
+            return f"This session's address is {self._mailbox.address}"
+        to, body = self._split_recipient(line.strip())
+        if not body:
+            raise Refused("Say what to send: /mailbox TO TEXT")
+        # A person typed this, so no hop count applies.
+        request = compose(self._mailbox.address, addressing.resolve(self._store, to), body)
+        self._mailbox.post([request], maybe_sent=False)
+        self._postbox.note_sent(request)
+        return self._receipt(request)
+
+    def _split_recipient(self, line: str) -> tuple[str, str]:
+        # A session's name may have spaces in it.
+        names = [s.name for s in self._others() if s.name and line.startswith(f"{s.name} ")]
+        to = max(names, key=len, default=line.split()[0])
+        return to, line[len(to) :].strip()
+
+    def _complete(self, typed: str) -> list[tuple[str, str]]:
+        names = {text.one_line(s.name) or s.address: s for s in self._others()}
+        return [
+            (f"{name} ", text.one_line(f"{s.state} in {s.cwd}"))
+            for name, s in names.items()
+            if name.startswith(typed)
+        ]
+
+    def _receipt(self, mail: Envelope) -> str:
+        if presence.of(self._store, mail.to):
+            return f"Sent {mail.kind} {mail.id} to {mail.to}."
+        return f"{mail.to} is not running here, so {mail.kind} {mail.id} is queued for it."

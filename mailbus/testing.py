@@ -1,0 +1,44 @@
+"""Pytest fixtures for programs that build on mailbus.
+
+Load them with `pytest_plugins = ["mailbus.testing"]` in a conftest.py.
+"""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+
+from mailbus.hooks import Bus
+from mailbus.mailbox import Mailbox
+from mailbus.provider import Provider
+
+
+@pytest.fixture
+def mail_root(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
+    """An empty root and empty settings, which child processes use too."""
+    monkeypatch.setenv("MAILBUS_ROOT", str(tmp_path / "mail"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.delenv("MAILBUS_ADDRESS", raising=False)
+    return tmp_path / "mail"
+
+
+@pytest.fixture
+def make_mailbox(mail_root: Path) -> Callable[[str], Mailbox]:
+    """Creates an address under `mail_root`, and returns its mailbox."""
+
+    def make(address: str) -> Mailbox:
+        mailbox = Mailbox(address, mail_root)
+        mailbox.create()
+        return mailbox
+
+    return make
+
+
+@pytest.fixture
+def mail_bus(make_mailbox: Callable[[str], Mailbox]) -> Iterator[Bus]:
+    """A bus with the real provider for the address `me`. A failed listener fails the test."""
+    failures: list[str] = []
+    bus = Bus(failures.append)
+    Provider(make_mailbox("me"), bus)
+    yield bus
+    assert not failures, failures

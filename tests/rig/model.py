@@ -1,0 +1,179 @@
+"""A scripted model on loopback. It speaks the streaming chat-completions protocol."""
+
+import json
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.rig.world import PATIENCE, until
+
+
+@dataclass
+class Request:
+    """What a host asked the model, in terms that no protocol owns."""
+
+    model: str
+    system: str
+    messages: list  # (role, text), where role is user, assistant or tool
+    tools: list
+    raw: dict
+    at: float = field(default_factory=time.perf_counter)
+
+    @property
+    def new(self):
+        """All that came after the model's last turn."""
+        roles = [role for role, _ in self.messages]
+        start = len(roles) - roles[::-1].index("assistant") if "assistant" in roles else 0
+        return "\n".join(text for _, text in self.messages[start:])
+
+    @property
+    def text(self):
+        return "\n".join(text for _, text in self.messages)
+
+
+@dataclass
+class Call:
+    """Have the model call a tool."""
+
+    name: str
+    arguments: dict = field(default_factory=dict)
+
+
+@dataclass
+class Failure:
+    """Have the provider refuse."""
+
+    message: str
+    code: int = 400
+
+
+class Gate:
+    """Holds the model's answer until the test lets it go."""
+
+    def __init__(self, answer="held answer"):
+        self.answer = answer
+        self._reached, self._open = threading.Event(), threading.Event()
+
+    def reached(self):
+        assert self._reached.wait(PATIENCE), "the model was never asked"
+
+    def open(self):
+        self._open.set()
+
+    def __call__(self, _request):
+        self._reached.set()
+        self._open.wait(3 * PATIENCE)
+        return self.answer
+
+
+class Model:
+    """Answers by the latest rule whose text is in what is new in the request, and else with "ok".
+
+    An answer is text, a Call, a list of those, a Failure, or a function from the request to one.
+    """
+
+    def __init__(self, world):
+        self.requests = []
+        self.protocols = {"/v1/chat/completions": (_read_chat, _stream_chat)}
+        self._rules = []
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        world.at_exit(self.stop)
+
+    def stop(self):
+        for _, answer in self._rules:
+            if isinstance(answer, Gate):
+                answer.open()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def on(self, text, answer):
+        self._rules.append((text, answer))
+        return answer
+
+    def seen(self, text):
+        """The requests that brought this text as news."""
+        return [request for request in self.requests if text in request.new]
+
+    def wait_for(self, text):
+        asked = lambda: f"a request with {text!r} in {[r.new[:400] for r in self.requests]}"  # noqa: E731
+        return until(lambda: self.seen(text), asked)[0]
+
+    def answer(self, request):
+        self.requests.append(request)
+        answer = next((a for text, a in reversed(self._rules) if text in request.new), "ok")
+        while callable(answer):
+            answer = answer(request)
+        return answer
+
+
+class _Handler(BaseHTTPRequestHandler):
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        model = self.server.model
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        protocol = model.protocols.get(self.path.partition("?")[0])
+        if protocol is None:
+            return self._send(404, "application/json", "{}")
+        read, stream = protocol
+        answer = model.answer(read(json.loads(body)))
+        if isinstance(answer, Failure):
+            error = {"type": "error", "error": {"type": "api_error", "message": answer.message}}
+            return self._send(answer.code, "application/json", json.dumps(error))
+        parts = answer if isinstance(answer, list) else [answer]
+        return self._send(200, "text/event-stream", "".join(stream(parts)))
+
+    def _send(self, code, kind, text):
+        with suppress(ConnectionError):  # The host gave up, as it does at Escape.
+            self.send_response(code)
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(len(text.encode())))
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    def log_message(self, *_args):
+        pass
+
+
+def _read_chat(body):
+    def text(message):
+        content = message.get("content") or ""
+        return (
+            content if isinstance(content, str) else "\n".join(p.get("text", "") for p in content)
+        )
+
+    spoken = [(message["role"], text(message)) for message in body["messages"]]
+    is_system = lambda role: role in ("system", "developer")  # noqa: E731
+    return Request(
+        body["model"],
+        "\n".join(text for role, text in spoken if is_system(role)),
+        [(role, text) for role, text in spoken if not is_system(role)],
+        [tool["function"]["name"] for tool in body.get("tools") or []],
+        body,
+    )
+
+
+def _stream_chat(parts):
+    def chunk(delta, finish=None):
+        choice = {"index": 0, "delta": delta, "finish_reason": finish}
+        return f"data: {json.dumps({'id': 'scripted', 'choices': [choice]})}\n\n"
+
+    calls = [part for part in parts if isinstance(part, Call)]
+    yield chunk({"role": "assistant", "content": "".join(p for p in parts if isinstance(p, str))})
+    for index, call in enumerate(calls):
+        function = {"name": call.name, "arguments": json.dumps(call.arguments)}
+        call_id = f"call_{time.monotonic_ns()}"
+        yield chunk(
+            {
+                "tool_calls": [
+                    {"index": index, "id": call_id, "type": "function", "function": function}
+                ]
+            }
+        )
+    yield chunk({}, "tool_calls" if calls else "stop")
+    yield "data: [DONE]\n\n"
