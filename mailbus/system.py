@@ -2,6 +2,10 @@
 
 import os
 import sys
+import time
+
+# inotify keeps events in order and says when it drops some. FSEvents promises neither.
+HAS_INOTIFY = sys.platform == "linux"
 
 if sys.platform == "darwin":
     import fcntl
@@ -36,7 +40,18 @@ if sys.platform == "darwin":
         finally:
             queue.close()
 
+    def group_members(group: int) -> list[int]:
+        import subprocess
+
+        listing = subprocess.check_output(["/bin/ps", "-A", "-o", "pid=,pgid=,state="], text=True)
+        rows = (line.split() for line in listing.splitlines())
+        return [int(pid) for pid, pgid, state in rows if int(pgid) == group and state[0] != "Z"]
+
+    def file_clock() -> int:
+        return time.time_ns()
+
 else:
+    _CLOCK_REALTIME_COARSE = 5
 
     def sync(descriptor: int) -> None:
         """Put a file or folder on the disk itself."""
@@ -52,12 +67,24 @@ else:
 
     def start_time(pid: int) -> str | None:
         """What tells a process from a later one with its pid. None if it has ended."""
+        return fields[19].decode() if (fields := _live_status(pid)) else None
+
+    def group_members(group: int) -> list[int]:
+        """The processes of a group that still run. Signal 0 would count unreaped ones too."""
+        pids = map(int, filter(str.isdigit, os.listdir("/proc")))
+        return [pid for pid in pids if (fields := _live_status(pid)) and int(fields[2]) == group]
+
+    def _live_status(pid: int) -> list[bytes] | None:
         try:
             with open(f"/proc/{pid}/stat", "rb") as stat:
                 fields = stat.read().rpartition(b")")[2].split()
-        except (FileNotFoundError, ProcessLookupError):
+        except (FileNotFoundError, ProcessLookupError, PermissionError):
             return None
-        return None if fields[0] in (b"Z", b"X") else fields[19].decode()
+        return None if fields[0] in (b"Z", b"X") else fields
+
+    def file_clock() -> int:
+        """The clock that stamps files, in nanoseconds. It is up to a tick behind the real one."""
+        return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
     def exit_descriptor(pid: int) -> int:
         """A descriptor that turns readable when the process ends. Raises ProcessLookupError."""
@@ -67,3 +94,11 @@ else:
 def is_running(pid: int, started: str | None) -> bool:
     """Whether that very process still runs, and not another that was given its pid."""
     return started is not None and start_time(pid) == started
+
+
+def divide_file_times() -> int:
+    """A moment that no earlier change to a file is stamped after, and every later change is."""
+    moment = time.time_ns()
+    while 0 <= moment - file_clock() < 100_000_000:  # Bounded, as the clock may be set back.
+        time.sleep(0.0003)
+    return moment
