@@ -26,11 +26,10 @@ class Tree:
         while level:
             below = []
             for folder in level:
-                before_listing(folder)
-                entries = self._entries(folder)
-                if folder and any(entry.name == ".git" for entry in entries):
+                if folder and os.path.exists(f"{self.top}/{folder}/.git"):
                     continue
-                for entry in entries:
+                before_listing(folder)
+                for entry in self._entries(folder):
                     path = f"{folder}/{entry.name}" if folder else entry.name
                     if entry.is_dir(follow_symlinks=False):
                         below.append(path)
