@@ -20,14 +20,8 @@ class BrokerGone(Refused):
 
 class Client:
     def __init__(self, store: Store, address: str) -> None:
-        path = endpoint.socket_path(store, address)
-        # A broker with nothing to do exits, perhaps just as we connect.
-        for _ in range(10):
-            if connection := greeted(path, PATIENCE):
-                self._socket, self._lines = connection, connection.makefile("rb")
-                return
-            start_broker(store, address)
-        raise Refused(f"The broker does not stay up. See {store.own('broker.log')}.")
+        self._socket = connect(store, address)
+        self._lines = self._socket.makefile("rb")
 
     def call(self, name: str, /, *, patience: float = PATIENCE, **args: Any) -> Any:
         try:
@@ -45,6 +39,16 @@ class Client:
     def close(self) -> None:
         self._lines.close()
         self._socket.close()
+
+
+def connect(store: Store, address: str) -> socket.socket:
+    path = endpoint.socket_path(store, address)
+    # A broker with nothing to do exits, perhaps just as we connect.
+    for _ in range(10):
+        if connection := greeted(path, PATIENCE):
+            return connection
+        start_broker(store, address)
+    raise Refused(f"The broker does not stay up. See {store.own('broker.log')}.")
 
 
 def greeted(path: str, patience: float) -> socket.socket | None:

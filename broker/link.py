@@ -17,7 +17,7 @@ Level = Literal["info", "warning", "error"]
 class Link:
     """A host subclasses this where its adapter needs more, or less, than the plain calls."""
 
-    def __init__(self, host: str, peer: Peer, version: str) -> None:
+    def __init__(self, host: str | None, peer: Peer, version: str) -> None:
         self.host, self.peer, self.version = host, peer, version
 
     async def show(self, how: How, items: list[Item]) -> Shown:

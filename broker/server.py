@@ -1,12 +1,14 @@
 """One address's broker: its socket, its inbox, and how long it lives."""
 
 import asyncio
+import inspect
 import logging
 import os
 import signal
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 from broker import wire
@@ -23,6 +25,7 @@ from mailbus.provider import Provider, results_only
 from mailbus.text import printable
 
 _CLIENT_EXPECTED_SECONDS = 10
+_SESSION_EXPECTED = 20
 _REPEAT_WARNING_AFTER = 300
 
 
@@ -123,6 +126,7 @@ class Broker:
         desk = Desk(self.supervisor)
         peer.handlers = {
             **desk.calls(),
+            **{name: partial(self._call_session, name) for name in ("declarations", "tool")},
             **(self.session.calls_for_anyone() if self.session else {}),
             "expect_client": self._expect_client,
             "attach": lambda **hello: self._attach(peer, hello),
@@ -141,6 +145,15 @@ class Broker:
             self._peers.discard(peer)
             self._changed.fire()
 
+    async def _call_session(self, call: str, /, **args: Any) -> Any:
+        """For a host's helper that has connected before the host itself."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._changed.until(lambda: self.session), _SESSION_EXPECTED)
+        if not self.session:
+            raise Refused(f"No session has the address {self.mailbox.address} open.")
+        result = self.session.calls_for_anyone()[call](**args)
+        return await result if inspect.isawaitable(result) else result
+
     async def _attach(self, peer: wire.Peer, hello: dict[str, Any]) -> dict[str, Any]:
         if hello.pop("address") != self.mailbox.address:
             raise Refused("This is another session's broker.")
@@ -156,6 +169,7 @@ class Broker:
         peer.handlers |= session.calls_for_anyone() | session.calls_for_host()
         if self._client_expected:
             self._client_expected.cancel()
+        self._changed.fire()
         return await session.open()
 
     def _detach(self, session: Session) -> None:

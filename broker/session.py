@@ -11,7 +11,7 @@ from broker.background import Signal, Tasks
 from broker.caller import Caller
 from broker.delegation.operations import DelegationOperations
 from broker.fence.session import SessionFence
-from broker.link import inbound_as_dict
+from broker.link import Link, inbound_as_dict
 from broker.setup import Setup
 from broker.wire import Disconnected, Handler, Peer
 from mailbus import hooks, presence, system
@@ -19,6 +19,7 @@ from mailbus.errors import Refused
 from mailbus.session.conversation import Conversation, Shown
 from mailbus.session.operations import MailOperations
 from mailbus.session.postbox import Postbox
+from mailbus.session.tray import wait_tool
 from mailbus.session.turns import How, Item
 from mailbus.text import printable
 from mailbus.tools import Command, Tool
@@ -33,15 +34,16 @@ class Session:
         broker: "Broker",
         peer: Peer,
         *,
-        host: str,
+        host: str | None,
         pid: int,
         caller: dict[str, Any],
         version: str = "",
         name: str = "",
         file: str | None = None,
+        has_runs: bool = True,
     ) -> None:
         self.pid, self.file = pid, file
-        self.link = hosts.get(host).link(peer, version)
+        self.link = hosts.get(host).link(peer, version) if host else Link(None, peer, version)
         self._broker, self._assignment = broker, broker.assignment
         self._caller = Caller(host=host, **caller)
         self._chores = Tasks(broker.warn)
@@ -51,10 +53,12 @@ class Session:
 
         only_to = self._assignment.only_to if self._assignment else ""
         me = presence.Presence(
-            broker.mailbox.address, pid, system.start_time(pid), name, host, self._caller.cwd
+            broker.mailbox.address, pid, system.start_time(pid), name, host or "", self._caller.cwd
         )._replace(only_to=only_to)
         self.conversation = Conversation(self)
-        self.postbox = Postbox(broker.provider, self.conversation, self.link, me, broker.scan)
+        self.postbox = Postbox(
+            broker.provider, self.conversation, self.link, me, broker.scan, has_runs=has_runs
+        )
         self.conversation.on_change = self.postbox.on_change = self.refresh
         self._fence = SessionFence(
             broker.mailbox.store,
@@ -78,6 +82,8 @@ class Session:
             delegation = DelegationOperations(self._broker.supervisor, self.link, self._caller)
             tools += delegation.tools() + self._setup.tools()
             commands += delegation.commands() + self._setup.commands()
+        if not self.postbox.has_runs:
+            tools.append(wait_tool(self.conversation, self.wait_until))
         self._tools = {tool.name: tool for tool in tools}
         self._commands = {command.name: command for command in commands}
         self._fence.start()
@@ -142,7 +148,6 @@ class Session:
             "renamed": self.postbox.rename,
             "typed": self._typed,
             "started": self._started,
-            "stored": self.conversation.stored,
             "needs_person": self._needs_person,
             "settled": self._settled,
             "linger": self._linger,
@@ -156,6 +161,7 @@ class Session:
         return {
             "declarations": self.declarations,
             "tool": self._call_tool,
+            "stored": self.conversation.stored,
             "admit": self._admit,
             "edited": self._fence.tool_edited,
             hooks.SEND: self._hook_send,
@@ -176,7 +182,8 @@ class Session:
         if running:
             await self.conversation.hand_over()  # The run may settle the moment we return.
         self._chores.start(self.postbox.run())
-        self._chores.start(self.conversation.run())
+        if self.postbox.has_runs:
+            self._chores.start(self.conversation.run())
         if self.postbox.ledger.unsent:
             self._broker.duties.start(self._answer(self.postbox.ledger.unsent[-1].status))
 

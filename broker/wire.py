@@ -32,6 +32,7 @@ class Peer:
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.handlers: dict[str, Handler] = {}
+        self.closed = asyncio.Event()
         self._reader, self._writer = reader, writer
         self._numbers = itertools.count(1)
         self._answers: dict[int, asyncio.Future[Any]] = {}
@@ -59,13 +60,14 @@ class Peer:
         try:
             while line := await self._reader.readline():
                 self._receive(json.loads(line))
+            await asyncio.sleep(0)  # Lets the calls that came last begin.
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             self._send({"error": f"That is not a message for a mailbus broker: {error}"})
         except ConnectionError:
             pass
         finally:
-            await asyncio.sleep(0)  # Lets the calls that came last begin.
             self.close()
+            self.closed.set()
             for answer in self._answers.values():
                 if not answer.done():
                     answer.set_exception(Disconnected())

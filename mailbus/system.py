@@ -40,6 +40,16 @@ if sys.platform == "darwin":
         finally:
             queue.close()
 
+    def filesystem_of(path: str) -> str:
+        import re
+        import subprocess
+
+        table = subprocess.run(["/sbin/mount"], capture_output=True, text=True).stdout
+        return _mounted_at(path, re.findall(r"(?m) on (.+) \((\w+)", table))
+
+    def watch_limits() -> dict[str, int]:
+        return {}
+
     def group_members(group: int) -> list[int]:
         import subprocess
 
@@ -90,6 +100,19 @@ else:
         """A descriptor that turns readable when the process ends. Raises ProcessLookupError."""
         return os.pidfd_open(pid)
 
+    def filesystem_of(path: str) -> str:
+        """The kind of filesystem that a path is on, such as ext4."""
+        with open("/proc/self/mounts", errors="replace") as table:
+            rows = [line.split() for line in table]
+        return _mounted_at(path, [(row[1].replace("\\040", " "), row[2]) for row in rows])
+
+    def watch_limits() -> dict[str, int]:
+        """The limits on watching folders, by the system's names for them."""
+        from pathlib import Path
+
+        names = ("max_user_instances", "max_user_watches")
+        return {name: int(Path("/proc/sys/fs/inotify", name).read_text()) for name in names}
+
 
 def is_running(pid: int, started: str | None) -> bool:
     """Whether that very process still runs, and not another that was given its pid."""
@@ -102,3 +125,9 @@ def divide_file_times() -> int:
     while 0 <= moment - file_clock() < 100_000_000:  # Bounded, as the clock may be set back.
         time.sleep(0.0003)
     return moment
+
+
+def _mounted_at(path: str, mounts: list[tuple[str, str]]) -> str:
+    inside = f"{os.path.realpath(path)}/"
+    kinds = {place: kind for place, kind in mounts if inside.startswith(f"{place.rstrip('/')}/")}
+    return kinds[max(kinds, key=len)] if kinds else "an unknown filesystem"

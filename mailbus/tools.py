@@ -38,10 +38,10 @@ class Parameter(NamedTuple):
 
 
 class Output(NamedTuple):
-    """A tool's result. `key` names mail in it, to be acknowledged once the host has stored it."""
+    """A tool's result. `keys` name the mail in it, to acknowledge once the host has stored it."""
 
     text: str
-    key: str | None = None
+    keys: tuple[str, ...] = ()
 
 
 class Tool(NamedTuple):

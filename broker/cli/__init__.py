@@ -21,6 +21,10 @@ SECTIONS = {
     },
     "Hosts": {
         "run": "broker.cli.run:run",
+        "install": "broker.cli.install:install",
+        "uninstall": "broker.cli.install:uninstall",
+        "mcp": "broker.cli.mcp:mcp",
+        "doctor": "broker.cli.doctor:doctor",
         "broker": "broker.cli.run:broker",
     },
     "Workspace and settings": {

@@ -1,6 +1,5 @@
 """`run` and `broker`."""
 
-import importlib
 import os
 import signal
 
@@ -9,11 +8,9 @@ import click
 from broker import hosts
 from mailbus.errors import Refused
 
-_PROGRAMS = [name for name in hosts.NAMES if name != "command"]
-
 
 @click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
-@click.argument("host", type=click.Choice(_PROGRAMS))
+@click.argument("host", type=click.Choice(hosts.PROGRAMS))
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 def run(host: str, args: tuple[str, ...]) -> None:
     """Start an agent program with mailbus loaded, for this launch only.
@@ -23,7 +20,7 @@ def run(host: str, args: tuple[str, ...]) -> None:
     \b
       mailbus run pi --continue
     """
-    program = importlib.import_module(f"broker.hosts.{host}.program")
+    program = hosts.part(host, "program")
     command, env = program.with_mailbus([host], list(args))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

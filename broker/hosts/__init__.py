@@ -1,12 +1,14 @@
 """The agent programs that mailbus works with. Nothing outside this package knows their names."""
 
 import importlib
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from broker.hosts.base import Host
 
 NAMES = ("pi", "command")
+PROGRAMS = tuple(name for name in NAMES if name != "command")
 DEFAULT = "pi"
 
 _OWNERS = {".pi/agents": "pi", ".claude/agents": "claude"}
@@ -18,8 +20,13 @@ def get(name: str) -> "Host":
         from mailbus.errors import Refused, suggest
 
         raise Refused(f"There is no host {name!r:.60}.{suggest(name, NAMES)}")
-    host: Host = importlib.import_module(f"{__name__}.{name}.host").HOST
+    host: Host = part(name, "host").HOST
     return host
+
+
+def part(name: str, module: str) -> ModuleType:
+    """One of a host's modules: `host`, `program` or `installation`."""
+    return importlib.import_module(f"{__name__}.{name}.{module}")
 
 
 def owner_of(folder: str) -> str | None:

@@ -14,16 +14,18 @@ _PURPOSES = {
     "message": "This is message {id}. It needs no answer; session_mail_send reaches the sender.",
     "reply": "This is a reply ({status}) to {requests}. It needs no answer.",
 }
+_BY_TOOL = "This is ask {id}. Answer it with session_mail_reply."
 
 
-def frame(store: Store, inbound: hooks.Inbound) -> Item:
+def frame(store: Store, inbound: hooks.Inbound, *, has_runs: bool = True) -> Item:
     mail = inbound.envelope
     if inbound.prompt is not None:
         return Item(mail.id, inbound.prompt, "Task", as_prompt=True, hops=mail.hops)
     session = presence.of(store, mail.sender)
     name = text.one_line(session.name, 60).replace("[", "(").replace('"', "'") if session else ""
     who = f'"{name}" ({mail.sender})' if name else mail.sender
-    purpose = _PURPOSES[mail.kind].format(
+    wording = _BY_TOOL if mail.expects_answer and not has_runs else _PURPOSES[mail.kind]
+    purpose = wording.format(
         id=_shown_id(mail.id),
         status=mail.status or "done",
         requests=", ".join(map(_shown_id, mail.in_reply_to)) or "no request",

@@ -70,7 +70,7 @@ class MailOperations:
         open_asks = {
             request_id: debt.sender
             for request_id, debt in ledger.owed.debts.items()
-            if debt.kind == "ask" and ledger.is_owed(request_id)
+            if (debt.kind == "ask" or not self._postbox.has_runs) and ledger.is_owed(request_id)
         }
         if ask not in open_asks:
             raise Refused(
@@ -102,7 +102,7 @@ class MailOperations:
             self._postbox.asks.pop(ask.id, None)
             self._postbox.publish()
         if answer.done():
-            return Output(answer.result().text, answer.result().key)
+            return Output(answer.result().text, (answer.result().key,))
         return f"No answer to ask {ask.id}: {reason}. If one comes later, it arrives as mail."
 
     async def _wait(self, answer: asyncio.Future[Item], address: str) -> str:

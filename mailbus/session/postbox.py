@@ -30,9 +30,12 @@ class Postbox:
         listeners: Listeners,
         me: presence.Presence,
         rescan: Callable[[], object],
+        *,
+        has_runs: bool = True,
     ) -> None:
         self.mailbox = provider.mailbox
         self.conversation = conversation
+        self.has_runs = has_runs  # Without runs that settle, nothing is answered automatically.
         self.ledger = Ledger(self.mailbox)
         self.on_change: Callable[[], None] = lambda: None
         # By ask id: whom it went to, and the tool call that waits for the answer.
@@ -134,7 +137,7 @@ class Postbox:
         self._arrived.set()
 
     def _show(self, mail: Mail, inbound: hooks.Inbound) -> None:
-        item = frames.frame(self.mailbox.store, inbound)
+        item = frames.frame(self.mailbox.store, inbound, has_runs=self.has_runs)
         reply = mail.envelope
         asks = [self.asks[one] for one in reply.in_reply_to if one in self.asks]
         waiters = [answer for to, answer in asks if to == reply.sender and not answer.done()]

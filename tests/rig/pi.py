@@ -6,11 +6,18 @@ import uuid
 
 from mailbus import presence
 from mailbus.store import Store
+from tests.rig.model import Call, Failure
 from tests.rig.world import TOOLS, until
+
+_GUARD = """export default (pi) => pi.on("tool_call", async (event, ctx) => {
+  if (event.toolName === "bash") return { block: !(await ctx.ui.confirm("Allow?", "risky")) };
+});"""
 
 
 class Pi:
     """Installs Pi in a world. `build` is a folder under .tools/."""
+
+    name = "pi"
 
     def __init__(self, world, model, build="pi"):
         self.world = world
@@ -45,14 +52,40 @@ class Pi:
         """Install another extension for every Pi of this world."""
         (self.folder / "extensions" / f"{name}.ts").write_text(source)
 
-    def terminal(self, *args, address=None, env=None):
-        return Terminal(self.world, args, address or str(uuid.uuid4()), env)
-
     def rpc(self, *args, address=None, env=None):
         return Rpc(self.world, args, address or str(uuid.uuid4()), env)
 
     def print(self, *args, **options):
         return self.world.mailbus("run", "pi", "--print", *args, input="", **options)
+
+    # The host suite: tests/hosts/test_every_host.py needs `name` and these of each host.
+
+    def terminal(self, *args, address=None, env=None):
+        """A session on screen under `mailbus run`, ready for typing. It is a Window."""
+        return Terminal(self.world, args, address or str(uuid.uuid4()), env)
+
+    def window(self, address, pane):
+        """A delegate's pane, as a Window."""
+        return Window(self.world, address, pane)
+
+    def mailbus_tool(self, name, **arguments):
+        """The model's answer that calls one of our tools, with no question asked of the user."""
+        return Call(name, arguments)
+
+    def write_file(self, path, content):
+        return Call("write", {"path": str(path), "content": content})
+
+    def read_file(self, path):
+        return Call("read", {"path": str(path)})
+
+    def failure(self, message):
+        """The model's answer that fails the run."""
+        return Failure(message)
+
+    def permission_question(self):
+        """The answer that makes the host ask its user. Call it before starting the host."""
+        self.extension("guard", _GUARD)
+        return Call("bash", {"command": "echo risky"})
 
 
 class Session:

@@ -142,3 +142,23 @@ class World:
             for address, record in records.items()
             if record and system.is_running(record["pid"], record["started"])
         }
+
+    def delegate(self, *args, **options):
+        """Start a delegation from a shell, and return its status object."""
+        return self.json("delegate", *args, **options)[0]
+
+    def status(self, delegation_id):
+        return self.json("status", delegation_id)[0]
+
+    def outcome(self, delegation_id):
+        return self.json("wait", delegation_id, "--timeout", PATIENCE, code=None)[0]
+
+    def wait_for_activity(self, delegation_id, activity):
+        status = lambda: self.status(delegation_id)  # noqa: E731
+        until(lambda: status()["activity"] == activity, lambda: f"{activity} in {status()}")
+
+    def kill_broker(self, address):
+        """kill -9, returning once it is dead."""
+        pid = until(lambda: self.brokers().get(address), f"a broker for {address}")
+        os.kill(pid, signal.SIGKILL)
+        until(lambda: self.brokers().get(address) != pid)

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Collection
 from dataclasses import replace
 from fnmatch import filter as matching
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 from broker.caller import Caller
 from broker.delegation.agent import Agent
 from broker.hosts.base import Host, Job
+from broker.hosts.findings import version_in
 from broker.hosts.pi import catalog, program
 from broker.link import Link, inbound_as_dict
 from broker.wire import Peer
@@ -32,7 +32,7 @@ class PiLink(Link):
     async def show(self, how: How, items: list[Item]) -> Shown:
         if (
             how is How.WAKE
-            and _version(self.version) < (1, 2)
+            and version_in(self.version) < (1, 2)
             and not any(i.as_prompt for i in items)
         ):
             # There, a run that only a custom message starts has no system prompt.
@@ -63,7 +63,7 @@ class PiHost(Host):
     )
 
     def agent_folder(self, caller: Caller) -> str:
-        return f"{_config_folder(caller)}/agents"
+        return f"{program.config_folder(caller)}/agents"
 
     def review(self, agent: Agent, caller: Caller) -> Agent:
         if caller.host == self.name:
@@ -104,13 +104,13 @@ class PiHost(Host):
         if delegation.tools == []:
             args.append("--no-tools")
         args, env = program.with_mailbus(_program(caller), args)
-        env["PI_CODING_AGENT_DIR"] = _config_folder(caller)
+        env["PI_CODING_AGENT_DIR"] = program.config_folder(caller)
         if sessions := caller.env.get("PI_CODING_AGENT_SESSION_DIR"):
             env["PI_CODING_AGENT_SESSION_DIR"] = caller.path(sessions)
         return args, env
 
     def link(self, peer: Peer, version: str) -> Link:
-        if _version(version) < program.OLDEST:
+        if version_in(version) < program.OLDEST:
             oldest = ".".join(map(str, program.OLDEST))
             raise Refused(f"This is Pi {version}, and mailbus needs {oldest} or later. Update Pi.")
         return PiLink(self.name, peer, version)
@@ -122,14 +122,6 @@ def _program(caller: Caller) -> list[str]:
     if found := caller.which("pi"):
         return [found]
     raise Refused(program.MISSING)
-
-
-def _config_folder(caller: Caller) -> str:
-    return caller.path(caller.env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
-
-
-def _version(text: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", text)[:3]))
 
 
 def _translated(agent: Agent, tools: Collection[str], *, lenient: bool = False) -> Agent:

@@ -2,13 +2,18 @@
 
 import os
 import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from broker.caller import Caller
 
 _HERE = os.path.dirname(__file__)
 # Pi lists an extension by its folder's name.
 EXTENSION = f"{_HERE}/mailbus/index.ts"
 PROBE = f"{_HERE}/mailbus/probe.ts"
 OLDEST = (1, 0, 3)
-MISSING = "Pi is not on PATH. Install it with: npm install -g @earendil-works/pi-coding-agent"
+HOW_TO_GET = "Get it with: npm install -g @earendil-works/pi-coding-agent"
+MISSING = f"Pi is not on PATH. {HOW_TO_GET}"
 
 _SUBCOMMANDS = ("install", "remove", "uninstall", "update", "list", "config", "auth", "mcp")
 
@@ -17,3 +22,7 @@ def with_mailbus(pi: list[str], args: list[str]) -> tuple[list[str], dict[str, s
     """The command line for one launch with the extension, and what to add to its environment."""
     extension = [] if args and args[0] in _SUBCOMMANDS else ["--extension", EXTENSION]
     return [*pi, *extension, *args], {"MAILBUS_PYTHON": sys.executable}
+
+
+def config_folder(caller: "Caller") -> str:
+    return caller.path(caller.env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")

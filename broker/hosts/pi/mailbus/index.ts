@@ -67,9 +67,9 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
           ),
         ),
       async execute(_id: string, args: object, signal?: AbortSignal) {
-        const { text, key } = await broker.call("tool", { name: tool.name, arguments: args }, signal);
-        if (key) runs.transcript.track(key);
-        return { content: [{ type: "text", text }], details: key ? { mailbusKey: key } : {} };
+        const { text, keys } = await broker.call("tool", { name: tool.name, arguments: args }, signal);
+        for (const key of keys) runs.transcript.track(key);
+        return { content: [{ type: "text", text }], details: { mailbusKeys: keys } };
       },
     });
   }

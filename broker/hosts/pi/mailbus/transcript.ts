@@ -87,8 +87,8 @@ export class Transcript {
     const prompts = [...this.unconfirmed].filter(([, isPrompt]) => isPrompt).map(([key]) => key);
     const present = new Set<string>();
     for (const entry of ctx.sessionManager.getEntries() as any[]) {
-      const key = entry.customType === TYPE ? entry.details?.key : entry.message?.details?.mailbusKey;
-      if (this.unconfirmed.has(key)) present.add(key);
+      const keys = entry.customType === TYPE ? [entry.details?.key] : entry.message?.details?.mailbusKeys;
+      for (const key of keys ?? []) if (this.unconfirmed.has(key)) present.add(key);
       // A user message has no room for details, so a prompt has its key in its text.
       if (prompts.length && entry.message?.role === "user") {
         for (const key of prompts) if (textOf(entry.message).includes(key)) present.add(key);

@@ -1,0 +1,30 @@
+"""`install` and `uninstall`."""
+
+import click
+
+from broker import hosts
+from broker.cli import shell
+from mailbus.cli import common
+
+
+@click.command()
+@click.argument("host", type=click.Choice(hosts.PROGRAMS))
+def install(host: str) -> None:
+    """Load mailbus in every session of an agent program.
+
+    Its other settings stay as they are, and a second install changes nothing.
+    """
+    from broker.caller import Caller
+
+    common.write_text("\n".join(hosts.part(host, "installation").install(Caller(**shell.caller()))))
+
+
+@click.command()
+@click.argument("host", type=click.Choice(hosts.PROGRAMS))
+def uninstall(host: str) -> None:
+    """Undo `install`. Your mail and agent files stay."""
+    from broker.caller import Caller
+
+    common.write_text(
+        "\n".join(hosts.part(host, "installation").uninstall(Caller(**shell.caller())))
+    )

@@ -1,0 +1,1 @@
+"""The session tools for any MCP client. Needs the extra `mcp`."""
