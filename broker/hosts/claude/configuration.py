@@ -1,0 +1,96 @@
+"""What Claude Code's own files say about trust and about mods. They are only ever read."""
+
+import json
+import os
+from glob import escape, glob
+from pathlib import Path
+from typing import Any
+
+from broker.caller import Caller
+from mailbus import settings
+from mailbus.tools import read_boolean
+
+_MANAGED_FOLDERS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+_MODES_WITHOUT_MODS = ("CLAUDE_CODE_SAFE_MODE", "CLAUDE_CODE_SIMPLE")
+_MANAGED_BANS = (
+    ("disableAllHooks",),
+    ("allowManagedHooksOnly",),
+    ("pluginConfigs", "cc-plugin-sec-default@builtin", "options", "allowManagedModsOnly"),
+)
+
+
+def folder(caller: Caller) -> str:
+    return caller.path(caller.env.get("CLAUDE_CONFIG_DIR") or "~/.claude")
+
+
+def is_set(caller: Caller, variable: str) -> bool:
+    value = caller.env.get(variable)
+    return value == "1" or bool(read_boolean(value))
+
+
+def trusts(caller: Caller) -> bool:
+    """Whether the user has trusted this folder, or one above it within its repository."""
+    home = folder(caller) if caller.env.get("CLAUDE_CONFIG_DIR") else caller.home
+    state = _load(f"{home}/.claude.json")
+    here, top = Path(caller.cwd).resolve(), Path(settings.checkout_of(caller.cwd))
+    above = [one for one in here.parents if one.is_relative_to(top) or not (top / ".git").exists()]
+    return any(
+        _at(state, "projects", str(place), "hasTrustDialogAccepted") is True
+        for place in (here, *above, settings.project_of(caller.cwd))
+    )
+
+
+def ban(caller: Caller, *, by_flag: bool) -> tuple[str, str] | None:
+    """What keeps our mod from loading, and the fix. `by_flag` is for a mod in --plugin-dir."""
+    for variable in _MODES_WITHOUT_MODS:
+        if is_set(caller, variable):
+            return f"{variable} is set, so Claude Code loads no mods", "Unset it."
+    for path in _managed_files(caller):
+        managed = _load(path)
+        for keys in (*_MANAGED_BANS, *([("disableSideloadFlags",)] if by_flag else [])):
+            if _at(managed, *keys) is True:
+                return f"{keys[-1]} in {path} forbids mailbus's mod", "Ask your administrator."
+    for path in settings_files(caller):
+        if (is_off := _at(_load(path), "disableAllHooks")) is True:
+            return f"disableAllHooks in {path} turns off mailbus's mod", "Remove that setting."
+        if is_off is False:
+            break
+    return None
+
+
+def is_switched_off(caller: Caller, plugin_id: str) -> bool:
+    choices = (_at(_load(path), "enabledPlugins", plugin_id) for path in settings_files(caller))
+    return next((choice for choice in choices if choice is not None), None) is False
+
+
+def settings_files(caller: Caller) -> list[str]:
+    """The user's own, strongest first."""
+    project = caller.path(".claude")
+    paths = (f"{project}/settings.local.json", f"{project}/settings.json")
+    return list(dict.fromkeys((*paths, f"{folder(caller)}/settings.json")))
+
+
+def is_invalid(path: str) -> bool:
+    return os.path.exists(path) and not isinstance(_load(path), dict)
+
+
+def _managed_files(caller: Caller) -> list[str]:
+    return [
+        path
+        for one in _MANAGED_FOLDERS
+        for pattern in ("managed-settings.json", "managed-settings.d/*.json")
+        for path in sorted(glob(f"{escape(one)}/{pattern}"))
+    ]
+
+
+def _load(path: str) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes().strip() or b"{}")
+    except (OSError, ValueError):
+        return None  # Claude Code too goes on without a file that it cannot read.
+
+
+def _at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

@@ -1,0 +1,111 @@
+"""Checking and launching Claude Code as a delegate."""
+
+import asyncio
+import json
+import os
+import subprocess
+from contextlib import suppress
+from dataclasses import replace
+
+from broker.background import run_program
+from broker.caller import Caller
+from broker.delegation.agent import Agent
+from broker.hosts.base import Host, Job
+from broker.hosts.claude import configuration, models, program, tools
+from broker.hosts.claude.link import ClaudeLink
+from broker.hosts.findings import program_finding, version_in
+from broker.link import Link
+from broker.wire import Peer
+from mailbus.errors import Refused
+
+_CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+
+
+class ClaudeHost(Host):
+    name = "claude"
+    identity_variables = (
+        *("CLAUDECODE", "CLAUDE_PID", "CLAUDE_EFFORT", "CLAUDE_PROJECT_DIR", "CLAUDE_ENV_FILE"),
+        *("CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA", "CLAUDE_JOB_DIR", "CLAUDE_CODE_ENTRYPOINT"),
+        *("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_SSE_PORT"),
+        *("CLAUDE_CODE_CHILD_SESSION", "CLAUDE_CODE_CHILD_NOTES_DIR", "CLAUDE_CODE_EXECPATH"),
+        *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN"),
+        *("CLAUDE_CODE_LAUNCHED_BY_SESSION_IDS", "MAILBUS_CLAUDE_ADDRESS", "MAILBUS_CLAUDE_TOOLS"),
+    )
+
+    def agent_folder(self, caller: Caller) -> str:
+        return f"{configuration.folder(caller)}/agents"
+
+    def asks_before_starting(self, caller: Caller) -> bool:
+        return not configuration.trusts(caller)
+
+    def review(self, agent: Agent, caller: Caller) -> Agent:
+        allowed, excluded = agent.tools, agent.exclude_tools
+        return replace(
+            agent,
+            model=agent.model and models.model(agent.model, caller),
+            thinking=agent.thinking and models.level(agent.thinking),
+            tools=allowed and tools.translate(allowed, allowing=True),
+            exclude_tools=excluded and tools.translate(excluded, allowing=False),
+        )
+
+    async def check(self, agent: Agent, caller: Caller) -> Agent:
+        agent, claude = self.review(agent, caller), _program(caller)
+        if caller.host != self.name:  # A parent that runs our mod is proof enough.
+            found = await asyncio.to_thread(
+                program_finding, caller, "claude", program.OLDEST, program.HOW_TO_GET
+            )
+            if found.level != "ok":
+                raise Refused(f"Claude Code {found.text}. {found.fix}")
+            await _check_signed_in(claude, caller)
+        return agent
+
+    def command(self, job: Job, caller: Caller) -> tuple[list[str], dict[str, str]]:
+        delegation = job.delegation
+        if ban := configuration.ban(replace(caller, cwd=delegation.cwd), by_flag=True):
+            raise Refused(". ".join(ban))
+        env = {"MAILBUS_CLAUDE_ADDRESS": delegation.id}
+        options: dict[str, str | None] = {
+            "name": delegation.name,
+            "append-system-prompt-file": job.prompt_file,
+            "model": delegation.model,
+            "effort": delegation.thinking,
+        }
+        if job.session_file and os.path.exists(job.session_file):
+            options["resume"] = os.path.basename(job.session_file).removesuffix(".jsonl")
+        else:
+            options["session-id"] = delegation.id
+        if delegation.thinking == models.OFF:
+            options["effort"], env["MAX_THINKING_TOKENS"] = None, "0"
+        if delegation.exclude_tools:
+            options["disallowedTools"] = ",".join(delegation.exclude_tools)
+        if delegation.tools is not None:
+            # The flag covers only whole built-in tools. The mod has the broker see to the rest.
+            options["tools"] = ",".join(tools.built_in(delegation.tools))
+            env["MAILBUS_CLAUDE_TOOLS"] = json.dumps(delegation.tools)
+        args = [f"--{name}={value}" for name, value in options.items() if value is not None]
+        return program.with_mailbus([_program(caller)], args, caller.env)[0], env
+
+    def link(self, peer: Peer, version: str) -> Link:
+        if version_in(version) < program.OLDEST:
+            oldest = ".".join(map(str, program.OLDEST))
+            raise Refused(f"This is Claude Code {version}, and mailbus needs {oldest} or later.")
+        return ClaudeLink(self.name, peer, version)
+
+
+def _program(caller: Caller) -> str:
+    if found := caller.which("claude"):
+        return found
+    raise Refused(program.MISSING)
+
+
+async def _check_signed_in(claude: str, caller: Caller) -> None:
+    if any(map(caller.env.get, _CREDENTIALS)) or models.uses_a_cloud(caller):
+        return
+    with suppress(subprocess.TimeoutExpired, ValueError):  # No answer is not a no.
+        command = [claude, "auth", "status"]
+        done = await run_program(command, cwd=caller.home, env=caller.env, timeout=30)
+        if json.loads(done.stdout).get("loggedIn") is False:
+            raise Refused("Claude Code has no credentials. Run `claude auth login`.")
+
+
+HOST = ClaudeHost()

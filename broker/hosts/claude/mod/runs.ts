@@ -1,0 +1,101 @@
+// Claude Code's turns as the broker's runs. One run spans the turns around its background work.
+
+import type { Broker } from "./broker.ts";
+import type { Claude } from "./claude.ts";
+import { type Item, Transcript } from "./transcript.ts";
+
+const ENDLESS = new Set(["shell", "monitor"]); // Kinds of background work, such as a server.
+
+export class Runs {
+  running = false;
+  typed = false;
+  quitting = false;
+  lingering = false;
+  /** After the user's stop, Claude Code takes no prompt from a mod until they send one. */
+  stopStands = false;
+  turnId?: string;
+  background: { type: string }[] = [];
+  keysInResults: string[] = [];
+  said = "";
+  error = "";
+  readonly transcript: Transcript;
+  private settling?: Promise<unknown>;
+
+  constructor(
+    claude: Claude,
+    private broker: Broker,
+    private exitsWhenIdle: boolean,
+  ) {
+    this.transcript = new Transcript(claude, broker);
+  }
+
+  async show(how: string, items: Item[]): Promise<string> {
+    if (how !== "steer") await this.settling;
+    const isTooSoon = how === "wake" && this.exitsWhenIdle && !this.lingering;
+    if (this.quitting || isTooSoon || (this.running && !this.settling) !== (how === "steer")) return "not-now";
+    const { transcript } = this;
+    transcript.confirm(items);
+    const fresh = items.filter((item) => !transcript.has(item));
+    if (how === "steer") {
+      // The broker hands again what is unconfirmed when the run ends, so a drop loses nothing.
+      const isQuiet = (item: Item) => item.quiet && !this.exitsWhenIdle;
+      void transcript.submit(fresh.filter((item) => !isQuiet(item)));
+      await transcript.append(fresh.filter(isQuiet));
+      return "taken";
+    }
+    if (how === "wake" && fresh.length) {
+      const refusal = await transcript.submit(fresh);
+      if (!refusal) return "started";
+      if (!this.stopStands && fresh.some((item) => item.as_prompt)) throw new Error(refusal);
+    }
+    await transcript.append(fresh);
+    transcript.confirm(fresh);
+    return "taken";
+  }
+
+  personTyped(): void {
+    this.typed = true;
+    this.stopStands = false;
+    void this.broker.report("typed");
+  }
+
+  async turnStarted(turnId: string): Promise<void> {
+    await this.settling;
+    if (!this.running) this.said = "";
+    this.turnId = turnId;
+    this.running = true;
+    this.background = [];
+    this.error = "";
+    await this.broker.report("started");
+  }
+
+  /** The model is about to be asked, so the tools' results are in the conversation. */
+  stepping(): void {
+    if (this.keysInResults.length) this.transcript.record(this.keysInResults.splice(0));
+  }
+
+  async turnCompleted({ reason, answer, refusal }: any): Promise<void> {
+    this.turnId = undefined;
+    this.keysInResults = [];
+    await this.transcript.turnEnded(reason === "aborted");
+    await this.transcript.confirmed();
+    if (reason === "aborted") return this.settle({ status: "stopped", text: this.said });
+    if (reason !== "answer") {
+      return this.settle({ status: "failed", text: this.said, error: refusal?.explanation || this.error || reason });
+    }
+    if (!(await this.awaitsBackground())) await this.settle({ status: "done", text: answer });
+  }
+
+  async settle(outcome: object): Promise<void> {
+    // Until the broker has heard this, one that takes its place must be told of the run.
+    await (this.settling = this.broker.report("settled", outcome).then(() => {
+      this.running = this.typed = false;
+      this.settling = undefined;
+    }));
+  }
+
+  private async awaitsBackground(): Promise<boolean> {
+    if (this.background.some(({ type }) => !ENDLESS.has(type))) return true;
+    return this.background.length > 0 && (await this.broker.report("owes_answers"));
+  }
+}

@@ -1,0 +1,122 @@
+"""The project's own pinned Claude Code, offline, with a scratch home and the scripted model."""
+
+import json
+import time
+import uuid
+
+from tests.rig.model import Call, Failure, Request
+from tests.rig.pi import Window
+from tests.rig.world import TOOLS, until
+
+KEY = "made-up"
+
+
+class Claude:
+    """Installs Claude Code in a world."""
+
+    name = "claude"
+
+    def __init__(self, world, model):
+        self.world = world
+        self.folder = world.home / ".claude"
+        self.folder.mkdir()
+        program = TOOLS / "claude/node_modules/.bin/claude"
+        assert program.exists(), "Run scripts/setup, which installs the pinned agent programs."
+        (world.bin / "claude").symlink_to(program)
+        model.protocols["/v1/messages"] = (_read, _stream)
+        state = {
+            "hasCompletedOnboarding": True,
+            "hasSeenAutoDefaultNudge": True,
+            "customApiKeyResponses": {"approved": [KEY], "rejected": []},
+            "projects": {str(world.project): {"hasTrustDialogAccepted": True}},
+        }
+        (world.home / ".claude.json").write_text(json.dumps(state))
+        self.settings()
+        world.env |= {
+            "ANTHROPIC_BASE_URL": model.url,
+            "ANTHROPIC_API_KEY": KEY,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_DISABLE_TERMINAL_TITLE": "1",  # Or the model is asked for titles.
+            "CLAUDE_CODE_MAX_RETRIES": "0",
+            "DISABLE_AUTOUPDATER": "1",
+        }
+
+    def settings(self, allow=("Bash", "mcp__mailbus"), **others):
+        """Write the user's settings."""
+        permissions = {"defaultMode": "acceptEdits", "allow": list(allow)}
+        values = {"permissions": permissions, "promptSuggestionEnabled": False, **others}
+        (self.folder / "settings.json").write_text(json.dumps(values))
+
+    def print(self, *args, **options):
+        return self.world.mailbus("run", "claude", "--print", *args, input="", **options)
+
+    def terminal(self, *args, address=None, env=None, command=("mailbus", "run", "claude")):
+        address = address or str(uuid.uuid4())
+        session = [] if "--resume" in args else ["--session-id"]
+        pane = self.world.tmux.open(*command, *args, *session, address, env=env)
+        window = self.window(address, pane)
+        until(lambda: window.presence, lambda: f"Claude Code's start:\n{window.screen}")
+        window.wait_for("shift+tab to cycle")
+        return window
+
+    def window(self, address, pane):
+        return Window(self.world, address, pane)
+
+    def mailbus_tool(self, name, **arguments):
+        return Call(f"mcp__mailbus__{name}", arguments)
+
+    def write_file(self, path, content):
+        return Call("Write", {"file_path": str(path), "content": content})
+
+    def read_file(self, path):
+        return Call("Read", {"file_path": str(path)})
+
+    def failure(self, message):
+        return Failure(message, 500)  # A 400 is retried in other shapes.
+
+    def permission_question(self):
+        self.settings(allow=())
+        return Call("Bash", {"command": "node -e 0"})
+
+
+def _read(body):
+    def text(content):
+        if isinstance(content, str):
+            return content
+        return "\n".join(part.get("text") or text(part.get("content", "")) for part in content)
+
+    def role(message):
+        parts = [] if isinstance(message["content"], str) else message["content"]
+        if any(part["type"] == "tool_result" for part in parts):
+            return "tool"
+        return "assistant" if message["role"] == "assistant" else "user"
+
+    return Request(
+        body["model"],
+        text(body.get("system", "")),
+        [(role(message), text(message["content"])) for message in body["messages"]],
+        [tool["name"] for tool in body.get("tools") or []],
+        body,
+    )
+
+
+def _stream(parts):
+    def event(kind, **fields):
+        return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
+
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    message = {"id": f"msg_{time.monotonic_ns()}", "role": "assistant", "model": "scripted"}
+    yield event("message_start", message=message | {"content": [], "usage": usage})
+    for index, part in enumerate(parts):
+        if isinstance(part, Call):
+            call_id = f"toolu_{time.monotonic_ns()}"
+            block = {"type": "tool_use", "id": call_id, "name": part.name, "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(part.arguments)}
+        else:
+            block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": part}
+        yield event("content_block_start", index=index, content_block=block)
+        yield event("content_block_delta", index=index, delta=delta)
+        yield event("content_block_stop", index=index)
+    reason = "tool_use" if any(isinstance(part, Call) for part in parts) else "end_turn"
+    yield event("message_delta", delta={"stop_reason": reason}, usage=usage)
+    yield event("message_stop")
