@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from broker.hosts.base import Host
 
-NAMES = ("pi", "claude", "command")
+NAMES = ("pi", "claude", "codex", "command")
 PROGRAMS = tuple(name for name in NAMES if name != "command")
 DEFAULT = "pi"
 

@@ -1,0 +1,65 @@
+"""Runs Codex's screen and a private app-server, with the relay between them.
+
+Both are started before the relay is imported, so that all three load side by side. The app-server
+is on our pipes, so it ends when we do, however that happens.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+from broker import endpoint
+from broker.hosts.codex import program
+from mailbus import files
+from mailbus.errors import Refused, explain
+from mailbus.store import Store
+
+
+def main(codex: str, *args: str) -> int:
+    store = Store()
+    address = os.environ.pop("MAILBUS_ADDRESS", None)
+    # Only a launcher sets this. An inherited address makes no program a delegate.
+    delegation_id = address if os.environ.pop("MAILBUS_SOCKET", None) else None
+    # Shortened by the length of a socket's name in it, so that those paths fit too.
+    desk = endpoint.socket_path(store, f"codex/{os.urandom(8).hex()}")[: -len("/screen")]
+    files.make_folder(desk)
+    path = f"{desk}/screen"
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(path)
+    listener.listen()
+    ours = {program.DESK: desk, "MAILBUS_PYTHON": sys.executable, "MAILBUS_ROOT": store.root}
+    try:
+        with open(f"{desk}/log", "wb") as log:
+            server = subprocess.Popen(
+                program.server_command(codex, list(args)),
+                env=os.environ | ours,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,
+            )
+        screen = subprocess.Popen(program.screen_command(codex, list(args), path))
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the screen.
+
+        import asyncio
+
+        from broker.hosts.codex.lifetime import run
+
+        return asyncio.run(run(store, desk, listener, server, screen, delegation_id))
+    except FileNotFoundError as error:
+        if error.filename == codex:
+            raise Refused(program.MISSING) from None
+        raise
+    finally:
+        import shutil
+
+        shutil.rmtree(desk, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(*sys.argv[1:]))
+    except (Refused, OSError) as error:
+        sys.exit(f"mailbus: {explain(error)}")

@@ -1,0 +1,52 @@
+"""Where Codex's hooks come to wait. They come only while a file in their event's folder exists."""
+
+import asyncio
+import json
+import os
+from collections.abc import Awaitable, Callable
+
+from broker import wire
+from broker.hosts.codex.app_server import Json
+from broker.hosts.codex.hook import ADMITTED
+from mailbus import files
+from mailbus.errors import Refused, explain
+
+PROMPT, TOOL = "UserPromptSubmit", "PreToolUse"
+
+
+class Gate:
+    def __init__(self, desk: str, admit: Callable[[Json], Awaitable[None]]) -> None:
+        self._desk, self._admit = desk, admit
+        self._reasons: dict[str, str] = {}
+        for event in (PROMPT, TOOL):
+            os.makedirs(f"{desk}/{event}", exist_ok=True)
+
+    async def listen(self) -> asyncio.Server:
+        path = f"{self._desk}/hooks"
+        return await asyncio.start_unix_server(self._answer, path, limit=wire.MAX_LINE)
+
+    def call_in(self, event: str, reason: str, when: bool | str) -> None:
+        """Have an event's hooks come: always, not at all, or while a file exists."""
+        path = f"{self._desk}/{event}/{reason}"
+        target = when if isinstance(when, str) else self._desk if when else ""
+        if target != self._reasons.pop(path, ""):
+            files.remove(path)
+            if target:
+                os.symlink(target, path)
+        if target:
+            self._reasons[path] = target
+
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            admitted = asyncio.ensure_future(self._admit(json.loads(await reader.readline())))
+            # Escape kills the hook, and that ends its wait.
+            killed = asyncio.ensure_future(reader.read())
+            killed.add_done_callback(lambda _: admitted.cancel())
+            await admitted
+            writer.write(ADMITTED)
+        except (Refused, OSError) as error:
+            writer.write(explain(error).encode(errors="replace"))
+        except asyncio.CancelledError:
+            pass
+        finally:
+            writer.close()

@@ -1,0 +1,69 @@
+"""Launching Codex."""
+
+import json
+import os
+
+from broker.caller import Caller
+from broker.delegation.agent import Agent
+from broker.hosts.base import Host, Job
+from broker.hosts.codex import program, tools
+from mailbus.errors import Refused, suggest
+
+_SANDBOX_MODES = {"readOnly": "read-only", "workspaceWrite": "workspace-write"}
+
+
+class CodexHost(Host):
+    name = "codex"
+    identity_variables = (
+        *("CODEX_THREAD_ID", "CODEX_SESSION_ID", "CODEX_TOOL_CALL_ID", "CODEX_CI"),
+        *("MAILBUS_ADDRESS_FROM", program.DESK),
+    )
+
+    def review(self, agent: Agent, caller: Caller) -> Agent:
+        return tools.translated(agent)
+
+    async def check(self, agent: Agent, caller: Caller) -> Agent:
+        from broker.hosts.codex import probe
+
+        agent = self.review(agent, caller)
+        facts = await probe.of(caller, _program(caller))
+        servers = [tools.plain(name) for name in facts.servers]
+        for name in tools.servers_in(agent) - {*servers, "*"}:
+            raise Refused(f"Codex has no MCP server {name!r:.80}.{suggest(name, servers)}")
+        if agent.model and facts.models is not None:
+            if agent.model not in facts.models:
+                hint = suggest(agent.model, facts.models)
+                raise Refused(f"Codex has no model {agent.model!r:.100}.{hint}")
+            levels = facts.models[agent.model]
+            if levels and agent.thinking and agent.thinking not in levels:
+                known = ", ".join(levels)
+                raise Refused(f"{agent.model} has no level {agent.thinking}. It has {known}.")
+        return agent
+
+    def command(self, job: Job, caller: Caller) -> tuple[list[str], dict[str, str]]:
+        from broker.hosts.codex import threads
+
+        delegation, args = job.delegation, [_program(caller)]
+        if job.session_file and os.path.exists(job.session_file):
+            args += ["resume", threads.id_in(job.session_file)]
+        if delegation.model:
+            args.append(f"--model={delegation.model}")
+        if delegation.thinking:
+            args += ["-c", f"model_reasoning_effort={json.dumps(delegation.thinking)}"]
+        env = {"CODEX_HOME": program.home(caller)} if caller.env.get("CODEX_HOME") else {}
+        if caller.workspace:
+            own = caller.facts["sandbox"] if caller.host == self.name else ""
+            env[threads.SANDBOX_LIMIT] = _SANDBOX_MODES.get(own, "workspace-write")
+        return args, env
+
+    def wrap(self, args: list[str]) -> list[str]:
+        return program.under_relay(args)
+
+
+def _program(caller: Caller) -> str:
+    if found := caller.which("codex"):
+        return found
+    raise Refused(program.MISSING)
+
+
+HOST = CodexHost()

@@ -1,0 +1,55 @@
+"""The relay lives as long as both the screen and the app-server, and leaves neither behind."""
+
+import asyncio
+import logging
+import signal
+import socket
+from pathlib import Path
+from subprocess import Popen
+
+from broker.hosts.codex.app_server import AppServer
+from broker.hosts.codex.relay import Relay
+from broker.hosts.codex.screen import Screen
+from mailbus import system
+from mailbus.errors import Refused
+from mailbus.processes import end_group, process_exit
+from mailbus.store import Store
+from mailbus.text import printable
+
+
+async def run(
+    store: Store,
+    desk: str,
+    listener: socket.socket,
+    server_process: Popen[bytes],
+    screen_process: Popen[bytes],
+    delegation_id: str | None,
+) -> int:
+    """Returns the screen's exit code."""
+    # The terminal is the screen's.
+    logging.basicConfig(filename=store.own("broker.log"), format="%(asctime)s codex %(message)s")
+    loop = asyncio.get_running_loop()
+    over = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, over.set)
+    server_died = False
+    try:
+        server = await AppServer.of(server_process)
+        relay = Relay(store, desk, server, Screen(), delegation_id, over.set)
+        async with relay.serving(listener):
+            served = asyncio.create_task(server.serve(relay.from_server))
+            ends = [
+                served,
+                *map(asyncio.create_task, (over.wait(), process_exit(screen_process.pid))),
+            ]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            server_died = served.done()
+            screen_process.terminate()
+    finally:
+        screen_process.terminate()
+        await end_group(server_process.pid, system.start_time(server_process.pid))
+        code = await asyncio.to_thread(screen_process.wait)
+    if server_died:
+        said = Path(desk, "log").read_text(errors="replace")[-1000:]
+        raise Refused(f"Codex's app-server ended.\n{printable(said).strip()}")
+    return 0 if over.is_set() else abs(code)

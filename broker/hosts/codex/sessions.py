@@ -1,0 +1,219 @@
+"""The sessions of one Codex screen. Each thread that the screen has open has one."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from broker import endpoint
+from broker.background import Tasks
+from broker.delegation.records import Records
+from broker.hosts.codex import threads, tools
+from broker.hosts.codex.app_server import Json
+from broker.hosts.codex.session import Session
+from mailbus import files
+from mailbus.errors import Refused
+
+if TYPE_CHECKING:
+    from broker.hosts.codex.relay import Relay
+
+_DIALOG_AFTER = 3.0  # A screen that asks nothing for this long, and has no thread, is at a dialog.
+_GOODBYE_SECONDS = 3.0
+
+
+class Sessions:
+    def __init__(self, relay: "Relay") -> None:
+        self._relay, self._records = relay, Records(relay.store)
+        self._tasks = Tasks(logging.warning)
+        self._open: list[Session] = []  # The one that the person used last is last.
+        self._roots: dict[str, str] = {}  # The thread that each subagent works for.
+        self._expected: Session | None = None
+        self._dialog_timer: asyncio.TimerHandle | None = None
+        self._is_at_dialog = False
+        self._unanswered = 0
+        self._tool_calls: dict[asyncio.Task[None], str] = {}
+
+    def of(self, thread_id: str | None) -> Session | None:
+        root = self._roots.get(thread_id or "", thread_id)
+        return next((one for one in self._open if one.thread_id == root), None)
+
+    def expect_delegate(self, delegation_id: str) -> None:
+        """The first thread is this delegate's."""
+        self._expected = self._new(delegation_id)
+        report = self._records.report_of(delegation_id)
+        self._expected.file = report.session_file if report else None
+        self._tasks.start(self._join_broker(self._expected))
+
+    def screen_asks(self) -> None:
+        self._unanswered += 1
+        if self._dialog_timer:
+            self._dialog_timer.cancel()
+
+    def screen_is_answered(self) -> None:
+        self._unanswered -= 1
+        if self._expected and not self._unanswered:
+            loop = asyncio.get_running_loop()
+            self._dialog_timer = loop.call_later(_DIALOG_AFTER, self._note_dialog, self._expected)
+
+    async def opening(self, method: str, params: Json) -> Callable[[Json], None]:
+        """Equip a thread that the screen is about to open. Returns what to do with the reply."""
+        relay, resumed = self._relay, params["threadId"] if method == "thread/resume" else None
+        if resumed and self.of(resumed):
+            return lambda _reply: None
+        cwd = os.path.abspath(params.get("cwd") or ".")
+        hooks, settings = await asyncio.gather(
+            relay.server.call("hooks/list", cwds=[cwd]), relay.server.call("config/read", cwd=cwd)
+        )
+        trust, config = threads.trust_for_hooks(hooks), settings["config"]
+        session = self._session_for(params, resumed)
+        params["config"] = (params.get("config") or {}) | {"hooks.state": trust}
+        params["config"] |= threads.shell_settings(
+            relay.store, session.address if session else None
+        )
+        slot, remarks = None, [] if trust else [f"mailbus: {threads.NO_HOOKS}"]
+        if session and (delegation := session.delegation):
+            if not trust and delegation.is_restricted:
+                raise Refused(threads.NO_HOOKS)
+            if session is not self._expected:
+                session.open()
+            await session.broker.attached()
+            prompt_file = self._records.path(delegation.id, "prompt.md")
+            declared = session.broker.declared["tools"]
+            threads.equip_delegate(params, delegation, prompt_file, config, declared)
+        elif threads.has_mcp():
+            slot = f"{relay.desk}/{os.urandom(8).hex()}"
+            params["config"]["mcp_servers.mailbus"] = threads.mcp_server(relay.store.root, slot)
+        else:
+            remarks.append(threads.NO_MCP)
+
+        def opened(reply: Json) -> None:
+            if not (result := reply.get("result")) or result["thread"]["parentThreadId"]:
+                return
+            one = session or self._new(result["thread"]["id"])
+            trusted = threads.is_trusted(config, result["cwd"])
+            self._give_thread(one, result, trusted, slot, is_resumed=bool(resumed))
+            for remark in remarks:
+                one.notify(remark)
+
+        return opened
+
+    def leaving(self, thread_id: str) -> None:
+        if (session := self.of(thread_id)) and session.thread_id == thread_id:
+            self._open.remove(session)
+            self._tasks.start(self._end(session, "new" if self._open else "quit"))
+
+    async def close(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GOODBYE_SECONDS):
+                await asyncio.gather(*(self._end(one, "quit") for one in self._open))
+
+    def event(self, method: str, params: Json) -> None:
+        if method == "thread/started" and (parent := params["thread"]["parentThreadId"]):
+            self._roots[params["thread"]["id"]] = self._roots.get(parent, parent)
+        thread_id = params.get("threadId")
+        if not thread_id or not (session := self.of(thread_id)) or not session.runs:
+            return
+        session.runs.event(method, params)
+        if thread_id != session.thread_id:
+            return
+        if method == "mcpServer/startupStatus/updated":
+            if params["name"] == "mailbus" and params["status"] != "starting":
+                session.tools_came()
+        elif method == "thread/settings/updated":
+            now = params["threadSettings"]
+            session.note_settings(now["cwd"], now["model"], now["effort"], now["sandboxPolicy"])
+        elif method == "thread/name/updated":
+            session.name = params.get("threadName") or ""
+            session.broker.report("renamed", name=session.name)
+        elif method == "turn/completed":
+            for call, turn_id in self._tool_calls.items():
+                if turn_id == params["turn"]["id"]:
+                    call.cancel()
+
+    async def admit(self, asked: Json) -> None:
+        # A side conversation has no session of its own, and waits with the one that it is beside.
+        if session := self.of(asked["session_id"]):
+            await session.admit(asked, is_own=not asked.get("agent_id"))
+        elif self._open:
+            await self._open[-1].admit(asked, is_own=False)
+
+    def take_tool_call(self, request_id: object, call: Json) -> bool:
+        """Answer a call of a delegate's mail tool. The screen answers those of its own."""
+        if call["namespace"] or call["tool"] not in tools.MAIL:
+            return False
+        if not (session := self.of(call["threadId"])):
+            return False
+
+        async def answer() -> None:
+            result = await session.call_tool(call["tool"], call["arguments"] or {})
+            self._relay.server.send({"id": request_id, "result": result})
+
+        task = self._tasks.start(answer())
+        self._tool_calls[task] = call["turnId"]
+        task.add_done_callback(self._tool_calls.pop)
+        return True
+
+    def _new(self, address: str) -> Session:
+        return Session(self._relay, address, self._records.load(address))
+
+    def _session_for(self, params: Json, resumed: str | None) -> Session | None:
+        """The session that a thread will have, if that is known before its id is."""
+        if self._expected:
+            return self._expected
+        if params.get("sessionStartSource") == "clear" and self._open:
+            return self._open[-1]
+        if not resumed:
+            return None
+        address = threads.address_of(self._relay.store, resumed)
+        return next((one for one in self._open if one.address == address), None) or self._new(
+            address
+        )
+
+    def _give_thread(
+        self, session: Session, opened: Json, trusted: bool, slot: str | None, *, is_resumed: bool
+    ) -> None:
+        if session in self._open:
+            self._open.remove(session)
+            session.drop_thread()
+        self._open.append(session)
+        runs = session.take_thread(opened, trusted=trusted, awaits_tools=slot is not None)
+        threads.note_address(self._relay.store, runs.thread_id, session.address)
+        if self._is_at_dialog:
+            session.broker.report("needs_person", needed=False)
+        self._expected, self._is_at_dialog = None, False
+
+        async def begin() -> None:
+            if is_resumed:
+                await runs.recall()
+            elif session.delegation:
+                name = session.delegation.name
+                await self._relay.server.call("thread/name/set", threadId=runs.thread_id, name=name)
+            session.begin()
+            await session.broker.attached()
+            if slot:
+                files.replace(slot, session.address.encode(), durable=False)
+
+        self._tasks.start(begin())
+
+    async def _join_broker(self, session: Session) -> None:
+        """The launcher has started it. Waiting a little saves starting a second."""
+        path = endpoint.socket_path(self._relay.store, session.address)
+        for _ in range(1000):
+            if os.path.exists(path):
+                break
+            await asyncio.sleep(0.005)
+        session.open()
+
+    def _note_dialog(self, session: Session) -> None:
+        if self._expected:
+            self._is_at_dialog = True
+            session.broker.report("needs_person", needed=True)
+
+    async def _end(self, session: Session, reason: str) -> None:
+        try:
+            if (farewell := await session.leave(reason)) and self._open:
+                self._open[-1].notify(farewell)
+        finally:
+            session.close()

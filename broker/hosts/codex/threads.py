@@ -1,0 +1,101 @@
+"""What mailbus adds to a thread as Codex opens it, and which address a thread has."""
+
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from broker import endpoint
+from broker.delegation.states import Delegation
+from broker.hosts.codex import program, tools
+from broker.hosts.codex.app_server import Json
+from mailbus import files, ids, settings
+from mailbus.store import Store
+
+SANDBOX_LIMIT = "MAILBUS_CODEX_SANDBOX"  # The variable that has a sandboxed parent's mode.
+HOW_TO_GET_MCP = "Install mailbus again as mailbus[mcp]."
+NO_MCP = f"mailbus: this session has no mail or delegation tools. {HOW_TO_GET_MCP}"
+NO_HOOKS = (
+    "Codex's settings turn hooks off (features.hooks, or allow_managed_hooks_only), and the fence "
+    "and tool restrictions need them. Turn them on, or ask whoever manages this Codex."
+)
+
+_NEED_NO_QUESTION = (*tools.MAIL, "delegation_status", "delegation_close")
+_LONGEST_CALL = 660  # An ask waits for ten minutes.
+
+
+def address_of(store: Store, thread_id: str) -> str:
+    """A thread's id, unless it is a delegate's or came of /clear."""
+    record = ids.is_uuid(thread_id) and files.read_record(store.own("codex", f"{thread_id}.json"))
+    return str(record["address"]) if record else thread_id
+
+
+def note_address(store: Store, thread_id: str, address: str) -> None:
+    if address != thread_id:
+        files.write_record(store.own("codex", f"{thread_id}.json"), {"address": address})
+
+
+def id_in(session_file: str) -> str:
+    return os.path.basename(session_file).partition(".")[0][-36:]
+
+
+def is_our_hook(hook: Json) -> bool:
+    return hook["source"] == "sessionFlags" and hook.get("command", "").startswith(program.HOOK)
+
+
+def trust_for_hooks(listed: Json) -> Json:
+    """Trust for our own two hooks alone, by their hashes, from the answer to `hooks/list`."""
+    ours = [hook for entry in listed["data"] for hook in entry["hooks"] if is_our_hook(hook)]
+    return {hook["key"]: {"trusted_hash": hook["currentHash"]} for hook in ours if hook["enabled"]}
+
+
+def is_trusted(config: Json, cwd: str) -> bool:
+    """Codex's own word on the folder, or else on its repository."""
+    projects = config.get("projects") or {}
+    folders = (cwd, os.path.realpath(cwd), settings.checkout_of(cwd), settings.project_of(cwd))
+    levels: list[str] = [projects.get(folder, {}).get("trust_level", "") for folder in folders]
+    return next(filter(None, levels), "") == "trusted"
+
+
+def shell_settings(store: Store, address: str | None) -> Json:
+    """These make `mailbus`, run from the thread's shell, count as the session."""
+    who = {"MAILBUS_ADDRESS": address} if address else {"MAILBUS_ADDRESS_FROM": "CODEX_SESSION_ID"}
+    variables = who | {"MAILBUS_ROOT": store.root}
+    return {f"shell_environment_policy.set.{name}": value for name, value in variables.items()}
+
+
+def has_mcp() -> bool:
+    return find_spec("mcp") is not None
+
+
+def mcp_server(*args: str) -> Json:
+    """Our entry in `mcp_servers`. Starting a delegate is left to ask, like any other tool."""
+    return {
+        "command": sys.executable,
+        "args": [*endpoint.python_module(f"{__package__}.mcp_entry")[1:], *args],
+        "startup_timeout_sec": 60,
+        "tool_timeout_sec": _LONGEST_CALL,
+        "tools": {name: {"approval_mode": "approve"} for name in _NEED_NO_QUESTION},
+    }
+
+
+def equip_delegate(
+    params: Json, delegation: Delegation, prompt_file: str, config: Json, declared: list[Json]
+) -> None:
+    role = Path(prompt_file).read_text(encoding="utf-8")
+    before = params.get("developerInstructions") or config.get("developer_instructions")
+    params["developerInstructions"] = f"{before}\n\n{role}" if before else role
+    # In place of the screen's own, with which a thread starts other threads.
+    params["dynamicTools"] = [
+        {"type": "function", "name": t["name"], "description": t["description"]}
+        | {"inputSchema": t["parameters"]}
+        for t in declared
+        if tools.allows(delegation, t["name"])
+    ]
+    params["config"] |= tools.switches(delegation)
+    if "mailbus" in (config.get("mcp_servers") or {}):
+        params["config"]["mcp_servers.mailbus.enabled"] = False
+    limit = os.environ.get(SANDBOX_LIMIT)
+    is_open = "danger" in (params.get("sandbox") or params.get("permissions") or "")
+    if limit == "read-only" or (limit and is_open):
+        params |= {"sandbox": limit, "permissions": None}

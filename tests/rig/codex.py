@@ -1,0 +1,159 @@
+"""The project's own pinned Codex, offline, with a scratch home and the scripted model."""
+
+import json
+import shlex
+import time
+
+import tomlkit
+
+from mailbus import presence
+from mailbus.store import Store
+from tests.rig.model import Call, Failure, Request
+from tests.rig.pi import Window as AnyWindow
+from tests.rig.world import TOOLS, until
+
+_NAMESPACE = "::"  # In a Call's name, between the tool's namespace and the tool.
+
+
+class Codex:
+    """Installs Codex in a world."""
+
+    name = "codex"
+
+    def __init__(self, world, model):
+        self.world = world
+        self.folder = world.home / ".codex"
+        self.folder.mkdir()
+        program = TOOLS / "codex/node_modules/.bin/codex"
+        assert program.exists(), "Run scripts/setup, which installs the pinned agent programs."
+        (world.bin / "codex").symlink_to(program)
+        model.protocols["/v1/responses"] = (_read, _stream)
+        _answer_titles(model)
+        world.env["SCRIPTED_KEY"] = "made-up"
+        provider = {"name": "local", "base_url": f"{model.url}/v1", "env_key": "SCRIPTED_KEY"}
+        self.config = {
+            "model": "m1",
+            "model_provider": "local",
+            "check_for_update_on_startup": False,
+            "analytics": {"enabled": False},
+            "features": {"daemon_auto_start": False, "plugins": False},
+            "model_providers": {
+                "local": provider | {"request_max_retries": 0, "stream_max_retries": 0}
+            },
+            "projects": {str(world.project): {"trust_level": "trusted"}},
+        }
+        self.configure()
+
+    def configure(self, **settings):
+        self.config |= settings
+        (self.folder / "config.toml").write_text(tomlkit.dumps(self.config))
+
+    def shell(self, command, **options):
+        return Call("exec_command", {"cmd": command, "login": False, **options})
+
+    def mcp_tool(self, name, **arguments):
+        return Call(f"mcp__mailbus{_NAMESPACE}{name}", arguments)
+
+    # The host suite
+
+    def terminal(self, *args, env=None):
+        return Terminal(self.world, args, env)
+
+    def window(self, address, pane):
+        return Window(self.world, address, pane)
+
+    def mailbus_tool(self, name, **arguments):
+        """As a user who has allowed all of our tools in their own settings."""
+        allowed = {"command": "false", "default_tools_approval_mode": "approve"}
+        self.configure(mcp_servers={"mailbus": allowed})
+        return self.mcp_tool(name, **arguments)
+
+    def write_file(self, path, content):
+        return self.shell(f"printf %s {shlex.quote(content)} > {shlex.quote(str(path))}")
+
+    def read_file(self, path):
+        return self.shell(f"cat {shlex.quote(str(path))}")
+
+    def failure(self, message):
+        return Failure(message)
+
+    def permission_question(self):
+        return self.shell("echo risky", sandbox_permissions="require_escalated", justification="?")
+
+
+class Window(AnyWindow):
+    def submit(self, text):
+        # As a paste: Codex takes an Enter that follows fast typing for a new line.
+        self.world.tmux("set-buffer", "-b", self.pane, "--", text)
+        self.world.tmux("paste-buffer", "-p", "-d", "-b", self.pane, "-t", self.pane)
+        self.wait_for(text[-40:].strip())
+        self.press("Enter")
+
+
+class Terminal(Window):
+    def __init__(self, world, args, env):
+        super().__init__(world, None, world.tmux.open("mailbus", "run", "codex", *args, env=env))
+        self.follow()
+        self.wait_for("m1")
+
+    def follow(self):
+        """Take the address of the pane's session, once that is a new one."""
+        pid, store = self.world.tmux.pid(self.pane), Store(self.world.root)
+
+        def new():
+            return {one.address for one in presence.everyone(store) if one.pid == pid} - {old}
+
+        old = self.address
+        [self.address] = until(new, lambda: f"a new session:\n{self.screen}")
+
+
+def _answer_titles(model):
+    """Codex asks the model to name each conversation. Scripts neither see nor answer that."""
+    scripted = model.answer
+    is_for_title = lambda request: "single-line task title" in request.new  # noqa: E731
+    model.answer = lambda r: '{"title": "A title"}' if is_for_title(r) else scripted(r)
+
+
+def _read(body):
+    def text(content):
+        return (
+            content if isinstance(content, str) else "\n".join(p.get("text", "") for p in content)
+        )
+
+    system, messages = [body.get("instructions", "")], []
+    for item in body["input"]:
+        if item.get("role") in ("system", "developer"):
+            system.append(text(item.get("content", "")))
+        elif "role" in item:
+            messages.append((item["role"], text(item["content"])))
+        elif "output" in item:
+            messages.append(("tool", text(item["output"])))
+        else:
+            messages.append(("assistant", ""))
+    tools = [
+        one.get("name", one["type"])
+        for tool in body.get("tools", [])
+        for one in tool.get("tools", [tool])
+    ]
+    return Request(body["model"], "\n".join(system), messages, tools, body)
+
+
+def _stream(parts):
+    def event(kind, **fields):
+        return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
+
+    yield event("response.created", response={"id": "scripted"})
+    for part in parts:
+        name = f"{time.monotonic_ns()}"
+        if isinstance(part, Call):
+            namespace, _, tool = part.name.rpartition(_NAMESPACE)
+            item = {"call_id": f"call_{name}", "name": tool, "namespace": namespace or None}
+            if isinstance(part.arguments, str):
+                item |= {"type": "custom_tool_call", "input": part.arguments}
+            else:
+                item |= {"type": "function_call", "arguments": json.dumps(part.arguments)}
+        else:
+            content = [{"type": "output_text", "text": part}]
+            item = {"type": "message", "id": f"msg_{name}", "role": "assistant", "content": content}
+        yield event("response.output_item.done", item=item)
+    yield event("response.completed", response={"id": "scripted"})
