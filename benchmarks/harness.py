@@ -46,7 +46,7 @@ def percentile(samples: list[float], rank: int) -> float:
     return statistics.quantiles(samples, n=100, method="inclusive")[rank - 1]
 
 
-HEADING = "| Measure | mailbus | Baseline | Result | Goal | Holds |\n| --- | --- | --- | --- | --- | --- |"
+HEADING = "| Measure | mailbus | Baseline | Result | Goal | Holds |\n" + "| --- " * 6 + "|"
 
 
 def as_markdown(row: Row) -> str:

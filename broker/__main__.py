@@ -63,10 +63,14 @@ def _run(mailbox: Mailbox, host_pid: int | None) -> None:
     me = {"pid": os.getpid(), "started": system.start_time(os.getpid()), "socket": path}
     files.write_record(record, me, durable=False)
     try:
-        asyncio.run(Broker(mailbox).serve(path, host_pid, lambda: _announce(path)))
+        asyncio.run(_serve(mailbox, path, host_pid))
     finally:
         files.remove(record)
         lock.release()
+
+
+async def _serve(mailbox: Mailbox, path: str, host_pid: int | None) -> None:
+    await Broker(mailbox).serve(path, host_pid, lambda: _announce(path))
 
 
 def _announce(path: str) -> None:

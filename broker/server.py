@@ -56,6 +56,8 @@ class Broker:
         server = await asyncio.start_unix_server(self._talk, path, limit=wire.MAX_LINE, backlog=512)
         os.chmod(path, 0o600)
         self._expect_client(host_pid)
+        if host_pid and self.assignment:
+            self.assignment.expect_host()
         ready()
         self._chores.start(self._watch_inbox())
         idle = self._chores.start(self._changed.until(self._is_idle))

@@ -150,6 +150,9 @@ class Session:
             "started": self._started,
             "needs_person": self._needs_person,
             "settled": self._settled,
+            "owes_answers": lambda: bool(self.postbox.ledger.owed.debts),
+            "used_tool": self._fence.tool_called,
+            "filed": self._filed,
             "linger": self._linger,
             "leaving": self._leaving,
             "command": self._run_command,
@@ -186,6 +189,12 @@ class Session:
             self._chores.start(self.conversation.run())
         if self.postbox.ledger.unsent:
             self._broker.duties.start(self._answer(self.postbox.ledger.unsent[-1].status))
+
+    def _filed(self, file: str | None) -> None:
+        """The conversation is kept in this file from now on."""
+        self.file = file
+        if self._assignment:
+            self._assignment.note_file(file)
 
     def _typed(self) -> None:
         self.conversation.typed()

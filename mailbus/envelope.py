@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from mailbus import ids
 from mailbus.errors import BadEnvelope, Refused
@@ -165,8 +165,10 @@ def _is_too_long(body: str) -> bool:
     return len(body) > MAX_BODY // 4 and len(body.encode("utf-8", "surrogatepass")) > MAX_BODY
 
 
-def _reject_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON number")
+def _finite(text: str) -> float:
+    if abs(number := float(text)) < float("inf"):
+        return number
+    raise ValueError(f"{text:.40} is not a finite number")
 
 
-_decoder = json.JSONDecoder(parse_constant=_reject_constant)
+_decoder = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)

@@ -38,7 +38,7 @@ class Mail:
         self.envelope = envelope
         self.hold = hold
         self.path = f"{inbox.folder}/cur/{name}"
-        self.redelivered = not _link(f"{inbox.folder}/new/{name}", self.path)
+        self.redelivered = not inbox.mark_as_shown(name)
 
     def as_dict(self) -> dict[str, Any]:
         """The envelope's keys, with `redelivered` if an earlier reader may have shown it."""
@@ -119,6 +119,19 @@ class Inbox:
             return None
         return mail
 
+    def mark_as_shown(self, name: str) -> bool:
+        """Link a waiting message into cur/. False if an earlier reader had."""
+        source, target = f"{self.folder}/new/{name}", f"{self.folder}/cur/{name}"
+        while True:
+            try:
+                os.link(source, target)
+                return True
+            except (FileExistsError, FileNotFoundError) as error:
+                os.lstat(source)  # Raises if it has been acknowledged meanwhile.
+                if isinstance(error, FileExistsError):
+                    return False
+                files.make_folder(f"{self.folder}/cur")
+
     def peek(self, seen: set[str]) -> Iterator[tuple[Envelope, str]]:
         """Each waiting envelope whose name is not in `seen`, with its path. Takes no lock."""
         for name in self._in_order(seen):
@@ -176,17 +189,3 @@ class Inbox:
             self._warn(f"Skipped {source}: {cause}. It could not be moved: {error.strerror}.")
         else:
             self._warn(f"Moved a bad entry to {target}: {cause}.")
-
-
-def _link(source: str, target: str) -> bool:
-    """Link a message into cur/. False if it was there already."""
-    try:
-        os.link(source, target)
-    except FileExistsError:
-        os.lstat(source)
-        return False
-    except FileNotFoundError:
-        os.lstat(source)
-        files.make_folder(os.path.dirname(target))
-        os.link(source, target)
-    return True

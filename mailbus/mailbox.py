@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 
-from mailbus import addressing, delivery, files, ids, presence, store
+from mailbus import addressing, delivery, files, presence, store
 from mailbus.envelope import Envelope, check_address, compose
 from mailbus.errors import BadEnvelope, Refused, TimedOut
 from mailbus.inbox import Inbox, Mail, Warn
@@ -36,7 +36,9 @@ class Mailbox:
         *,
         warn: Warn = to_stderr,
     ) -> None:
-        self.address = check_address(address or os.environ.get("MAILBUS_ADDRESS") or "user")
+        # A host that picks its session's id late names the variable that will hold it.
+        late = os.environ.get(os.environ.get("MAILBUS_ADDRESS_FROM", ""))
+        self.address = check_address(address or os.environ.get("MAILBUS_ADDRESS") or late or "user")
         if "@" in self.address:
             raise Refused(f"{self.address} is on another node. Act as a local address.")
         self.store = Store(root)
@@ -111,13 +113,16 @@ class Mailbox:
             raise Refused(f"This delegate may answer only what it was asked, and {to} did not ask.")
         self.post([reply], maybe_sent=False)
         if session:
-            for request in filter(ids.is_plain, requests):
+            for request in requests:
                 files.replace(self.answered_mark(request), b"", durable=False)
         return reply
 
     def answered_mark(self, request_id: str) -> str:
         """The file that spares a request its session's automatic answer."""
-        return self.store.own("answered", self.address, request_id)
+        from hashlib import sha256
+
+        name = sha256(files.to_json(request_id)).hexdigest()  # Any text can be an id.
+        return self.store.own("answered", self.address, name)
 
     def request(self, to: str, body: str, *, timeout: float | None = None) -> Envelope:
         """Send a request and return its reply. Raises TimedOut, which cancels nothing."""
@@ -145,9 +150,11 @@ class Mailbox:
             )
             if (found := next(replies, None)) is None:
                 raise TimedOut(f"No reply to {draft.id} yet. It will arrive as mail.")
+            name = os.path.basename(found[1])
+            inbox.mark_as_shown(name)
             yield found[0]
         # Acknowledges it, unless it also answers a request that nobody waited for.
-        if mail := inbox.claim(os.path.basename(found[1])):
+        if mail := inbox.claim(name):
             mail.release(unseen=True)
 
     def receive(
@@ -182,7 +189,7 @@ class Mailbox:
         with closing(_wakes(inbox, timeout if wait or follow else 0)) as wakes:
             for _ in wakes:
                 claims = islice(inbox.claim_all(), None if limit is None else limit - count)
-                for batch in _batches(claims, size):
+                for batch in batches(claims, size):
                     count += len(batch)
                     yield batch
                 if count == limit or (count and not follow):
@@ -205,7 +212,7 @@ class Mailbox:
         )
 
 
-def _batches(claims: Iterator[Mail], size: int) -> Iterator[list[Mail]]:
+def batches(claims: Iterator[Mail], size: int) -> Iterator[list[Mail]]:
     """Group claims. A group is acknowledged when the next is asked for, and else released."""
     batch: list[Mail] = []
     try:

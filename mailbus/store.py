@@ -60,14 +60,15 @@ class Store:
         link = self.own("names", message_id)
         return os.readlink(link) if ids.is_plain(message_id) and os.path.islink(link) else None
 
-    def name(self, message_id: str) -> str:
+    def name(self, message_id: str, milliseconds: int | None = None) -> str:
         """The file name for a message. An id with no time in it keeps the first it is given."""
         if known := self.known_name(message_id):
             return known
         names = self.own("names")
         with files.locked(names):
             if not os.path.islink(link := f"{names}/{message_id}"):
-                os.symlink(f"{ids.later_millisecond():015d}-{message_id}.json", link)
+                stamp = milliseconds or ids.later_millisecond()
+                os.symlink(f"{stamp:015d}-{message_id}.json", link)
                 files.sync_path(names)
         return os.readlink(link)
 
@@ -81,8 +82,13 @@ class Store:
                 return None
         for box in boxes:
             for name in files.names_in(box):
-                if name.partition("-")[2] == f"{message_id}.json":
-                    return f"{box}/{name}"
+                path, named_id = f"{box}/{name}", name.partition("-")[2].removesuffix(".json")
+                if named_id == message_id:
+                    return path
+                # An id that cannot be in a file's name is found only inside it.
+                found = None if ids.is_uuid(named_id) else read_if_sound(path)
+                if found and found.id == message_id:
+                    return path
         return None
 
 

@@ -5,9 +5,12 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.rig.held import HeldAgent
 from tests.rig.model import Model
 from tests.rig.pi import Pi
 from tests.rig.world import World
+
+pytest_plugins = ["mailbus.testing"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -33,3 +36,8 @@ def model(world):
 @pytest.fixture
 def pi(world, model):
     return Pi(world, model)
+
+
+@pytest.fixture
+def held(world):
+    return HeldAgent(world)

@@ -4,12 +4,14 @@ A session is a delegate because a launch record has its address, and never becau
 """
 
 import asyncio
+import os
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from broker import client, endpoint
+from broker import client, endpoint, hosts
 from broker.background import Tasks
+from broker.caller import Caller
 from broker.delegation import texts, tmux
 from broker.delegation.auto_exit import AutoExit
 from broker.delegation.records import Records, Report
@@ -23,6 +25,7 @@ from mailbus.tools import Command
 if TYPE_CHECKING:
     from broker.session import Session
 
+_SLOW_START = 30.0
 _GRACE = 5.0  # For the host to stop by itself at the deadline.
 _STAYS = "This window is yours now, and will stay open. /auto-exit lets it close by itself again."
 
@@ -32,8 +35,9 @@ class Assignment:
         self._mailbox, self._bus, self._duties, self._record = mailbox, bus, duties, record
         self._records = Records(mailbox.store)
         self._session: Session | None = None
-        self._report = Report()
-        self._auto_exit = AutoExit(record.auto_exit)
+        self._report = self._saved_report()
+        self._slow_start: asyncio.TimerHandle | None = None
+        self._auto_exit = AutoExit(record.auto_exit, self._report.taken_over)
         self._requests: set[str] = set()
         self._deadline: asyncio.TimerHandle | None = None
         self._has_overrun = False
@@ -50,12 +54,24 @@ class Assignment:
     def only_to(self) -> str:
         return self._record.parent if self._record.is_restricted else ""
 
+    def expect_host(self) -> None:
+        """A host that is held at a dialog before it attaches cannot say so itself."""
+        caller = Caller(self._record.cwd, dict(os.environ))
+        asks = hosts.get(self._record.host).asks_before_starting(caller)
+        self._slow_start = asyncio.get_running_loop().call_later(
+            0 if asks else _SLOW_START, self.report, "waiting-for-person"
+        )
+
     def attach(self, session: "Session") -> None:
+        if self._slow_start:
+            self._slow_start.cancel()
         self._session = session
         self._adopt_unfinished()
-        # The report outlives a killed broker, and the parent renews it for each launch.
-        self._report = self._records.report_of(self._record.id) or Report()
-        self._report.session_file, self._report.exiting = session.file, False
+        self._report = self._saved_report()
+        self._report.session_file = session.file or self._report.session_file
+        self._report.exiting = False
+        if self._slow_start:
+            self._report.activity, self._slow_start = "starting", None
         self._auto_exit = AutoExit(self._record.auto_exit, self._report.taken_over)
         self._pane_is_kept = True
         self._save()
@@ -76,6 +92,10 @@ class Assignment:
         self._save()
         if activity == "waiting-for-person":
             self._duties.start(asyncio.to_thread(self._nudge_parent))
+
+    def note_file(self, file: str | None) -> None:
+        self._report.session_file = file
+        self._save()
 
     def take_over(self) -> None:
         if self._auto_exit.take_over() and self._session:
@@ -194,6 +214,10 @@ class Assignment:
             if connection := client.greeted(path, 1.0):
                 with connection:
                     connection.sendall(b'{"call": "check"}\n')
+
+    def _saved_report(self) -> Report:
+        """The report outlives a killed broker, and the parent renews it for each launch."""
+        return self._records.report_of(self._record.id) or Report()
 
     def _reload(self) -> None:
         self._record = self._records.load(self._record.id) or self._record

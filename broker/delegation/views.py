@@ -1,6 +1,5 @@
 """A delegation as the JSON objects that commands print and texts are made from."""
 
-import time
 from typing import Any
 
 from broker import hosts
@@ -10,16 +9,12 @@ from broker.delegation.states import Delegation, Task
 from mailbus import store, system
 from mailbus.errors import Refused
 
-SLOW_START = 30.0  # By now it is most likely held at a dialog that its host shows before we load.
-
 
 def activity(records: Records, delegation: Delegation) -> Report:
     launched_at = delegation.task.launched_at or delegation.task.sent_at
     report = records.report_of(delegation.id) or Report(since=launched_at)
     if report.exiting:
         report = Report(since=launched_at, session_file=report.session_file)
-    if report.activity == "starting" and time.time() - report.since > SLOW_START:
-        report.activity = "waiting-for-person"
     return report
 
 

@@ -19,7 +19,7 @@ class Ledger:
         self.folder = folder
         self.output = f"{folder}/output.log"
         self._record = f"{folder}/schedule.json"
-        self._flag = f"{folder}/closed"
+        self.flag = f"{folder}/closed"
 
     @classmethod
     def of(cls, store: Store, workspace: str) -> Self:
@@ -27,7 +27,7 @@ class Ledger:
 
     def jobs_now(self) -> Schedule:
         """The schedule, if it has jobs. An open fence costs one system call."""
-        return self.read() if os.path.exists(self._flag) else Schedule()
+        return self.read() if os.path.exists(self.flag) else Schedule()
 
     def read(self) -> Schedule:
         if not os.path.exists(self.folder):
@@ -46,11 +46,11 @@ class Ledger:
             yield schedule
             # In this order, a crash can leave the flag without a job, but no job without it.
             if schedule.jobs:
-                os.close(files.create(self._flag))
+                os.close(files.create(self.flag))
             if files.to_json(schedule.as_record()) != before:
                 files.write_record(self._record, schedule.as_record(), durable=False)
             if not schedule.jobs:
-                files.remove(self._flag)
+                files.remove(self.flag)
 
 
 def identify(pid: int) -> Process:

@@ -7,4 +7,5 @@ COMMANDS = {
     "list": "mailbus.cli.browse:list_addresses",
     "log": "mailbus.cli.browse:log",
     "show": "mailbus.cli.browse:show",
+    "relay": "mailbus.cli.relay:relay",
 }

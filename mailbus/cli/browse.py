@@ -6,6 +6,7 @@ from mailbus import addressing, history
 from mailbus.cli import common
 from mailbus.cli.scan import print_mail
 from mailbus.mailbox import Mailbox
+from mailbus.relay import directory
 from mailbus.text import duration, one_line
 
 
@@ -13,9 +14,10 @@ from mailbus.text import duration, one_line
 @common.json_option
 @common.pass_mailbox
 def list_addresses(mailbox: Mailbox, as_json: bool) -> None:
-    """List the addresses: who is running, and what is unread."""
+    """List the addresses: who runs, what is unread, what other nodes expose."""
     summaries = [history.summary(mailbox.store, address) for address in mailbox.store.addresses()]
     summaries.sort(key=lambda one: not one["running"])
+    summaries += directory.summaries(mailbox.store)
     if as_json:
         common.write_json(summaries)
     elif not summaries:
@@ -26,7 +28,7 @@ def list_addresses(mailbox: Mailbox, as_json: bool) -> None:
                 one["address"],
                 one["name"] or "",
                 one["state"],
-                str(one["unread"]),
+                "" if one["unread"] is None else str(one["unread"]),
                 duration(one["oldest_unread_seconds"]) if one["oldest_unread"] else "",
                 one["cwd"] or "",
             ]

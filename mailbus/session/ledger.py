@@ -2,7 +2,7 @@
 
 import os
 
-from mailbus import envelope, files, ids, text
+from mailbus import envelope, files, text
 from mailbus.envelope import MAX_BODY, Envelope
 from mailbus.mailbox import Mailbox
 from mailbus.session.owed import Debt, Owed
@@ -42,9 +42,7 @@ class Ledger:
         """Turn what is owed into replies. They have their ids now, so a resend is harmless."""
         if not self.owed.debts:
             return
-        answered = [one for one in self.owed.debts if self._answered_by_hand(one)]
-        for request_id in answered:
-            del self.owed.debts[request_id]
+        answered = self._drop_answered()
         self.unsent += [
             envelope.compose(
                 self._mailbox.address,
@@ -57,9 +55,10 @@ class Ledger:
             )
             for due in self.owed.settle(status, answer)
         ]
-        self.save()
-        for request_id in answered:
-            files.remove(self._mailbox.answered_mark(request_id))
+        self._save_without(answered)
+
+    def forget_answered(self) -> None:
+        self._save_without(self._drop_answered())
 
     def send_unsent(self) -> list[Envelope]:
         replies = self.unsent
@@ -78,5 +77,16 @@ class Ledger:
         }
         files.write_record(self._path, fields)
 
+    def _drop_answered(self) -> list[str]:
+        answered = [one for one in self.owed.debts if self._answered_by_hand(one)]
+        for request_id in answered:
+            del self.owed.debts[request_id]
+        return answered
+
+    def _save_without(self, answered: list[str]) -> None:
+        self.save()
+        for request_id in answered:
+            files.remove(self._mailbox.answered_mark(request_id))
+
     def _answered_by_hand(self, request_id: str) -> bool:
-        return ids.is_plain(request_id) and os.path.exists(self._mailbox.answered_mark(request_id))
+        return os.path.exists(self._mailbox.answered_mark(request_id))

@@ -78,8 +78,7 @@ class MailOperations:
                 "A request is answered by your final message."
             )
         self._mailbox.answer(open_asks[ask], [ask], message, status="done")
-        del ledger.owed.debts[ask]
-        ledger.save()
+        ledger.forget_answered()
         return f"Answered {open_asks[ask]}."
 
     async def _ask(self, to: str, message: str) -> str | Output:

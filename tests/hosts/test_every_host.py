@@ -137,7 +137,7 @@ def test_the_fence_holds_the_result_and_the_next_run(world, model, host):
     assert held.files == ["./made.py"]
     assert world.status(status["id"])["state"] == "running"
     world.mailbus("send", status["id"], "read it back", "--kind", "message", "--as", "colleague")
-    until(lambda: world.json("fence", "status")[0]["waiting"], "the next run to wait")
+    until(lambda: window_of(world, host, status).presence.state == "busy", "the next run")
     held.release()
     assert world.outcome(status["id"])["status"] == "done"
     model.wait_for(MARK.strip())

@@ -129,6 +129,24 @@ class World:
         path.write_text("\n".join(["---", *lines, "---", body]))
         return path
 
+    def install_plugin(self, source):
+        """Give this world a mailbus of its own, with a module's `register` as an entry point."""
+        import site
+        import venv
+
+        own = self.path / "venv"
+        venv.create(own, symlinks=True)
+        [packages] = own.glob("lib/*/site-packages")
+        shared = "; ".join(f"site.addsitedir({path!r})" for path in site.getsitepackages())
+        (packages / "shared.pth").write_text(f"import site; {shared}")
+        (packages / "plugin.py").write_text(source)
+        (info := packages / "plugin-1.dist-info").mkdir()
+        (info / "METADATA").write_text("Metadata-Version: 2.1\nName: plugin\nVersion: 1")
+        (info / "entry_points.txt").write_text("[mailbus.plugins]\nplugin = plugin:register")
+        command = self.bin / "mailbus"
+        command.write_text(f"#!{own}/bin/python\nfrom broker.cli import main\nmain()")
+        command.chmod(0o755)
+
     def brokers(self):
         """The pid of each live broker under this root, by address."""
         from mailbus import files, system

@@ -82,7 +82,7 @@ class PiHost(Host):
             if agent.model in known.models:
                 raise Refused(f"Pi has no credentials for {agent.model}. Use /login in Pi.")
             same_id = [one for one in known.usable_models if one.endswith(f"/{agent.model}")]
-            hint = suggest(agent.model, same_id or known.usable_models)
+            hint = suggest(same_id[0] if same_id else agent.model, same_id or known.usable_models)
             raise Refused(f"Pi has no model {agent.model!r:.100}. Write it as provider/id.{hint}")
         return _translated(agent, known.tools)
 

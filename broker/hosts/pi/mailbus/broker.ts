@@ -1,11 +1,12 @@
 // Keeps the session attached to a broker. One that dies is started again, and none can freeze Pi.
 
 import type { ChildProcess } from "node:child_process";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Connection, type Handlers, Lost, socketOf, spawnBroker } from "./connection.ts";
 
 const START_MS = 10_000;
 const EVENT_MS = 3_000;
-const MOST_STARTS_IN_10_S = 4;
+const TRIES = 4;
 
 export interface Session {
   address: string;
@@ -79,9 +80,11 @@ export class Broker {
   }
 
   private async connect(): Promise<void> {
-    while (!this.closed) {
-      this.starts = [...this.starts.filter((at) => at > Date.now() - 10_000), Date.now()];
-      if (this.starts.length > MOST_STARTS_IN_10_S) throw new Error("its broker keeps ending");
+    // A broker that keeps dying is started ever more slowly.
+    this.starts = [...this.starts.filter((at) => at > Date.now() - 10_000), Date.now()];
+    if (this.starts.length > 2) await sleep(50 * this.starts.length);
+    for (let tries = 0; !this.closed; tries++) {
+      if (tries === TRIES) throw new Error("its broker keeps ending");
       const { started, warm } = this;
       this.started = this.warm = undefined;
       const path = started ?? (await socketOf(warm ?? spawnBroker(this.python), this.session.address));
