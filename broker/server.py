@@ -16,7 +16,7 @@ from broker.background import Signal, Tasks
 from broker.delegation.assignment import Assignment
 from broker.delegation.desk import Desk
 from broker.delegation.supervisor import Supervisor
-from broker.session import Session
+from broker.session import CALLS_FOR_ANYONE, Session
 from mailbus import files, hooks, prune, watch
 from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox
@@ -128,8 +128,7 @@ class Broker:
         desk = Desk(self.supervisor)
         peer.handlers = {
             **desk.calls(),
-            **{name: partial(self._call_session, name) for name in ("declarations", "tool")},
-            **(self.session.calls_for_anyone() if self.session else {}),
+            **{name: partial(self._call_session, name) for name in CALLS_FOR_ANYONE},
             "expect_client": self._expect_client,
             "attach": lambda **hello: self._attach(peer, hello),
         }
@@ -148,12 +147,13 @@ class Broker:
             self._changed.fire()
 
     async def _call_session(self, call: str, /, **args: Any) -> Any:
-        """For a host's helper that has connected before the host itself."""
+        """A host's helper may have connected before the host itself."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._changed.until(lambda: self.session), _SESSION_EXPECTED)
+            async with asyncio.timeout(_SESSION_EXPECTED):
+                await self._changed.until(lambda: self.session)
         if not self.session:
             raise Refused(f"No session has the address {self.mailbox.address} open.")
-        result = self.session.calls_for_anyone()[call](**args)
+        result = self.session.calls()[call](**args)
         return await result if inspect.isawaitable(result) else result
 
     async def _attach(self, peer: wire.Peer, hello: dict[str, Any]) -> dict[str, Any]:
@@ -168,7 +168,7 @@ class Broker:
                 "and results. Close that one and reload here to have them."
             )
         session = self.session = Session(self, peer, **hello)
-        peer.handlers |= session.calls_for_anyone() | session.calls_for_host()
+        peer.handlers |= session.calls()
         if self._client_expected:
             self._client_expected.cancel()
         self._changed.fire()

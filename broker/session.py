@@ -27,6 +27,12 @@ from mailbus.tools import Command, Tool
 if TYPE_CHECKING:
     from broker.server import Broker
 
+# Open to a host's helpers too, such as its MCP server and its hook processes.
+CALLS_FOR_ANYONE = (
+    *("declarations", "tool", "stored", "admit", "edited"),
+    *(hooks.SEND, hooks.REPLY, hooks.SCAN),
+)
+
 
 class Session:
     def __init__(
@@ -142,7 +148,7 @@ class Session:
             self._end_run("failed", f"The run could not be started: {refusal}")
             return Shown.TAKEN
 
-    def calls_for_host(self) -> dict[str, Handler]:
+    def calls(self) -> dict[str, Handler]:
         return {
             "ready": self._ready,
             "renamed": self.postbox.rename,
@@ -157,11 +163,6 @@ class Session:
             "leaving": self._leaving,
             "command": self._run_command,
             "complete": self._complete,
-        }
-
-    def calls_for_anyone(self) -> dict[str, Handler]:
-        """Also open to a host's helpers, such as its MCP server and its hook processes."""
-        return {
             "declarations": self.declarations,
             "tool": self._call_tool,
             "stored": self.conversation.stored,

@@ -15,6 +15,7 @@ from broker.delegation.states import Delegation
 from broker.hosts.base import Job
 from mailbus.envelope import check_body
 from mailbus.errors import Refused
+from mailbus.settings import Settings
 from mailbus.store import Store
 
 LAUNCH = "session:launch"
@@ -24,7 +25,7 @@ _LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}")
 _NOT_INHERITED = re.compile(
     "TMUX|TMUX_PANE|STY|WINDOW|WINDOWID|TERM|TERMCAP|TERM_PROGRAM.*|TERM_SESSION_ID|COLUMNS|LINES"
     "|(ITERM|KITTY|WEZTERM|ALACRITTY|GHOSTTY|ZELLIJ).*|GPG_TTY|SSH_TTY|PWD|OLDPWD|SHLVL|_"
-    "|MAILBUS_(ADDRESS|PROMPT_FILE|SOCKET|MODEL|THINKING)|PI_DELEGATE_(PARENT|AUTO_EXIT)"
+    "|MAILBUS_(ADDRESS|ADDRESS_FROM|PROMPT_FILE|SOCKET|MODEL|THINKING)|PI_DELEGATE_(PARENT|AUTO_EXIT)"
 )
 
 
@@ -45,7 +46,15 @@ class Plan:
 
     launch: Launch
     target: tmux.Target | None
-    limit: int
+    caller: Caller
+
+    @property
+    def limit(self) -> int:
+        """Read afresh, so that a change reaches tasks that are queued already."""
+        try:
+            return self.caller.settings.max_delegates
+        except Refused:
+            return Settings().max_delegates
 
     def for_launcher(self, delegation: Delegation) -> dict[str, Any]:
         host = hosts.get(delegation.host)
@@ -146,7 +155,7 @@ async def plan(store: Store, delegation: Delegation, caller: Caller) -> Plan:
     }
     if host.has_session:
         env["MAILBUS_SOCKET"] = endpoint.socket_path(store, delegation.id)
-    return Plan(Launch(delegation.agent, args, env), target, caller.settings.max_delegates)
+    return Plan(Launch(delegation.agent, args, env), target, caller)
 
 
 def _check_options(asked: dict[str, Any]) -> None:

@@ -171,6 +171,7 @@ class Supervisor:
             else:
                 await asyncio.gather(*map(self._declare_gone, gone))
             self._tell_who_needs_a_person()
+            self.starter.advance()
 
     def scan(self) -> bool:
         scan = hooks.Scan()

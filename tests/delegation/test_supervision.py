@@ -269,3 +269,12 @@ def test_200_delegations_through_16_places(world):
     assert not stray and not list((world.path / "tmp").iterdir())
     assert not list(world.root.glob(".mailbus/holds/*/*"))
     assert len(world.json("status")) == 20 and len(world.json("status", "--all")) == 200
+
+
+def test_a_higher_limit_reaches_queued_tasks(world, held):
+    world.mailbus("config", "set", "max-delegates", "1")
+    world.delegate("held", "a")
+    held.started()
+    assert world.delegate("held", "b")["state"] == "queued"
+    world.mailbus("config", "set", "max-delegates", "2")
+    assert held.started().task == "b"

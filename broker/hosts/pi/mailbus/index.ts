@@ -22,13 +22,14 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
   let ctx: ExtensionContext;
   let isReady = false;
   let lastFailure = "";
+  let wanted: Record<string, boolean> = {};
 
   function notify(text: string, level: any = "info"): void {
     if (ctx.hasUI) ctx.ui.notify(text, level);
     else console.error(text);
   }
 
-  function setActive(wanted: Record<string, boolean>): void {
+  function setActive(): void {
     const active = pi.getActiveTools();
     const known = pi.getAllTools().map((tool) => tool.name);
     const changed = Object.keys(wanted).filter((name) => known.includes(name) && wanted[name] !== active.includes(name));
@@ -44,7 +45,8 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
     update({ footer, guarding, tools }) {
       ctx.ui.setStatus("mailbus", footer || undefined);
       runs.guarding = guarding;
-      setActive(tools);
+      wanted = tools;
+      setActive();
     },
     quit() {
       runs.quitting = ctx.isIdle() && !ctx.ui.getEditorText();
@@ -107,6 +109,7 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
     Object.assign(process.env, env);
     tools.forEach(registerTool);
     commands.forEach(registerCommand);
+    setActive(); // Pi brings back a tool that was active when the session was last open.
     lastFailure = "";
     if (isReady) await connection.call("ready", { running: runs.running, typed: runs.typed });
   }
