@@ -1,0 +1,1 @@
+"""Mail between machines, over NATS JetStream. Only `link` imports nats."""

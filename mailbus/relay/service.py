@@ -1,0 +1,92 @@
+"""One root's relay."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import suppress
+from typing import Any
+
+import filelock
+
+from mailbus import files
+from mailbus.errors import BadEnvelope, Refused, explain
+from mailbus.inbox import Warn
+from mailbus.relay import access, directory, inbound, names
+from mailbus.relay.access import Access
+from mailbus.relay.link import FAILURES, Link, Msg, stay_connected
+from mailbus.relay.offers import ANYONE_THERE, Offers
+from mailbus.relay.outbound import Outbound
+from mailbus.store import Store
+
+
+class Relay:
+    def __init__(self, store: Store, way_in: Access, exposed: frozenset[str], warn: Warn) -> None:
+        self._store, self._access, self._exposed = store, way_in, exposed
+        self._say, self._last_said = warn, ""
+
+    async def run(self) -> None:
+        store = self._store
+        files.make_folder(store.own("relay"))
+        lock = filelock.FileLock(store.own("relay", "lock"), mode=0o600)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise Refused(f"A relay already runs for {store.root}. Stop that one first.") from None
+        try:
+            for folder in (store.outbox, *map(store.folder, self._exposed)):
+                store.create(folder)
+            access.record(store, self._access)
+            await stay_connected(self._access, self._join, self._warn)
+        finally:
+            lock.release()
+
+    async def _join(self, link: Link) -> list[Coroutine[Any, Any, None]]:
+        with suppress(*FAILURES):
+            await link.ask("offer", link.node, ANYONE_THERE, patience=2)
+            raise Refused(f"Another relay has joined as {link.node}. Choose another --node.")
+        cards, questions = await link.listen("card", "all"), await link.listen("offer", link.node)
+        # After a crash, the server's note of what we have had can disagree with what it stores.
+        await link.rewind("mail", link.node)
+        mail = await link.queue("mail", link.node, **inbound.CONSUMER)
+        exposed = ", ".join(sorted(self._exposed)) or "nothing"
+        self._warn(f"Joined {self._access.url} as {link.node}, exposing {exposed}.")
+        return [
+            self._announce(link),
+            self._read_cards(link, cards),
+            self._answer_workers(link, questions),
+            inbound.Inbound(self._store, self._exposed, self._warn).run(mail),
+            Outbound(self._store, link, self._warn).run(),
+        ]
+
+    async def _announce(self, link: Link) -> None:
+        is_new = True
+        while True:
+            await link.tell("card", "all", directory.card(self._exposed, is_new=is_new))
+            is_new = False
+            await asyncio.sleep(directory.ANNOUNCE_EVERY)
+
+    async def _read_cards(self, link: Link, cards: AsyncIterator[Msg]) -> None:
+        async for card in cards:
+            try:
+                node = names.sender_of(card.subject)
+                if node != link.node and directory.note(self._store, node, card.data):
+                    await link.tell("card", "all", directory.card(self._exposed, is_new=False))
+            except (BadEnvelope, Refused, OSError) as error:
+                self._warn(f"Ignored a message on {card.subject}: {explain(error)}")
+
+    async def _answer_workers(self, link: Link, questions: AsyncIterator[Msg]) -> None:
+        offers = Offers(self._store)
+        async for question in questions:
+            try:
+                node = names.sender_of(question.subject)
+                # Else the asker could have us publish, in our own name, wherever it liked.
+                if not question.reply.startswith(f"{names.inbox_prefix(node)}."):
+                    raise BadEnvelope("its answer would not go to its sender")
+                await question.respond(offers.answer(node, question.data, link.part_size))
+            except (BadEnvelope, Refused, OSError) as error:
+                self._warn(f"Ignored a message on {question.subject}: {explain(error)}")
+
+    def _warn(self, warning: str) -> None:
+        """A lasting trouble is not repeated."""
+        if warning != self._last_said:
+            self._say(warning)
+        self._last_said = warning
