@@ -86,7 +86,7 @@ def check_not_a_delegate(records: Records, address: str, caller: Caller) -> None
 async def prepare(store: Store, parent: str, asked: dict[str, Any], caller: Caller) -> Prepared:
     """Check a new delegation, changing nothing."""
     check_task(asked["task"])
-    _check_options(asked)
+    check_options(asked)
     agent = roster.find(asked["agent"], caller)
     host = hosts.get(agent.host)
     inherits = caller.host == agent.host
@@ -158,7 +158,7 @@ async def plan(store: Store, delegation: Delegation, caller: Caller) -> Plan:
     return Plan(Launch(delegation.agent, args, env), target, caller)
 
 
-def _check_options(asked: dict[str, Any]) -> None:
+def check_options(asked: dict[str, Any]) -> None:
     if asked["label"] and not _LABEL.fullmatch(asked["label"]):
         raise Refused(
             f"{asked['label']!r:.60} cannot be a label. Use up to 32 letters, digits, '_' or '-', "

@@ -14,6 +14,7 @@ OPTIONS = (
     Parameter("cwd", "Folder to work in"),
     Parameter("worktree", "Work in a git worktree on this new branch"),
     Parameter("deadline", "Stop it after this many seconds", "number"),
+    Parameter("on", "Pool of other machines to run it on"),
 )
 LAUNCH = (AGENT, TASK, *OPTIONS)
 
@@ -24,6 +25,7 @@ PLACEHOLDERS = {
     "cwd": "DIR",
     "worktree": "BRANCH",
     "deadline": "SECONDS",
+    "on": "POOL",
 }
 
 

@@ -15,6 +15,7 @@ from broker.delegation.states import Activity, Delegation, Place, Task, Worktree
 from mailbus import files, ids
 from mailbus.addressing import MIN_PREFIX
 from mailbus.errors import Refused
+from mailbus.relay.offers import Offers
 from mailbus.store import Store
 
 RECENT = 20
@@ -64,6 +65,7 @@ class Records:
         import shutil
 
         shutil.rmtree(self.path(delegation.id), ignore_errors=True)
+        Offers(self._store).remove(delegation.id)
         for mark in self._marks(delegation):
             files.remove(mark)
 

@@ -44,6 +44,8 @@ class Starter:
     ) -> Delegation:
         store, parent = self._mailbox.store, self._mailbox.address
         launch.check_not_a_delegate(self._records, parent, caller)
+        if asked["on"]:
+            return self._offer(asked, caller, attend)
         delegation, prompt, plan = await launch.prepare(store, parent, asked, caller)
         if delegation.worktree:
             await worktree.create(delegation.worktree, caller.env)
@@ -67,6 +69,8 @@ class Starter:
         launch.check_task(task)
         async with self._resuming:
             delegation = self._supervisor.find(typed)
+            if delegation.pool:
+                raise Refused(f"{delegation.name} went to a pool, and takes no further task.")
             plan = await launch.plan(self._mailbox.store, delegation, caller)
             await self._supervisor.check()
             sighting = (await places.survey([delegation])).get(delegation.id, "gone")
@@ -106,7 +110,7 @@ class Starter:
         for plans in (self._for_launchers, self._spare_plans):
             for key in [key for key, (one, _) in plans.items() if one.task.has_ended]:
                 del plans[key]
-        taken = {one.id for one in self._supervisor.running} | self._opening.keys()
+        taken = {one.id for one in self._supervisor.running_here} | self._opening.keys()
         while self.queue:
             delegation, plan = next(iter(self.queue.values()))
             if len(taken) >= plan.limit:
@@ -127,8 +131,19 @@ class Starter:
         del self._for_launchers[id]
         return plan.for_launcher(delegation)
 
+    def _offer(self, asked: dict[str, Any], caller: Caller, attend: Attend) -> Delegation:
+        delegation = self._supervisor.remote.offer(asked, caller)
+        try:
+            self._send(delegation, asked["task"], attend)
+            self._records.save(delegation)
+        except (Refused, OSError):
+            self._records.remove(delegation)
+            raise
+        self._supervisor.save(delegation)
+        return delegation
+
     def _send(self, delegation: Delegation, text: str, attend: Attend) -> Task:
-        send = hooks.Send(delegation.id, text, task=True)
+        send = hooks.Send(delegation.address, text, task=True)
         self._supervisor.bus.emit(hooks.SEND, send)
         if send.envelope is None:
             raise Refused(send.error or "Nothing provides message:send, so no task can be sent.")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from mailbus.relay.names import pool_node
+
 State = Literal["queued", "running", "done", "closed-without-result", "closed", "unknown"]
 Activity = Literal["starting", "working", "idle", "waiting-for-person"]
 
@@ -90,6 +92,12 @@ class Delegation:
     worktree: Worktree | None = None
     place: Place | None = None
     tasks: list[Task] = field(default_factory=list)
+    pool: str | None = None  # Then it runs on another machine, and has no place here.
+    node: str | None = None  # The pool's node that took it.
+
+    @property
+    def address(self) -> str:
+        return f"{self.id}@{self.node or pool_node(self.pool)}" if self.pool else self.id
 
     @property
     def task(self) -> Task:
@@ -111,6 +119,6 @@ class Delegation:
 
     def answered_by(self, sender: str, in_reply_to: tuple[str, ...]) -> list[Task]:
         """The tasks that a reply is the result of. Both the sender and the request must match."""
-        if sender != self.id:
+        if sender != self.address:
             return []
         return [task for task in self.tasks if task.request_id in in_reply_to and not task.status]

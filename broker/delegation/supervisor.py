@@ -13,6 +13,7 @@ from broker.delegation.records import Records
 from broker.delegation.starter import Starter
 from broker.delegation.states import Delegation, Place, Task
 from broker.link import Link
+from broker.pool.remote import Remote
 from mailbus import hooks
 from mailbus.envelope import STATUSES
 from mailbus.errors import Refused
@@ -42,6 +43,7 @@ class Supervisor:
         self._checking = asyncio.Lock()
         self._unreachable: set[str] = set()
         self._told_needs_person: dict[str, float] = {}
+        self.remote = Remote(self)
         bus.on(hooks.INBOUND, self._take_result)
 
     def recover(self) -> None:
@@ -54,7 +56,7 @@ class Supervisor:
                 self.mailbox.warn(str(refusal))
         self.open = dict(sorted(self.open.items(), key=lambda pair: pair[1].created_at))
         for delegation in list(self.open.values()):
-            if delegation.task.state() == "queued":
+            if delegation.task.state() == "queued" and not delegation.pool:
                 self.never_started(delegation, "its broker was killed while it was queued.")
         self._follow_up()
 
@@ -70,9 +72,13 @@ class Supervisor:
         return [one for one in self.open.values() if one.task.state() == "running"]
 
     @property
+    def running_here(self) -> list[Delegation]:
+        return [one for one in self.running if not one.pool]
+
+    @property
     def needs_a_broker(self) -> bool:
         """A session's results can wait on disk for it. A shell's have only us to see to them."""
-        return self.starter.is_busy or any(not one.task.announce for one in self.running)
+        return self.starter.is_busy or any(not one.task.announce for one in self.running_here)
 
     @property
     def owes_news(self) -> bool:
@@ -80,7 +86,8 @@ class Supervisor:
 
     @property
     def footer(self) -> str:
-        counts = {"running": len(self.running), "queued": len(self.starter.queue)}
+        queued = len(self.starter.queue) + sum(not one.node for one in self.remote.unfinished)
+        counts = {"running": len(self.running), "queued": queued}
         parts = [f"{count} {word}" for word, count in counts.items() if count]
         return f"⇄ {' · '.join(parts)}" if parts else ""
 
@@ -117,7 +124,7 @@ class Supervisor:
         self.save(delegation)
 
     def status(self, delegation: Delegation) -> dict[str, Any]:
-        reachable = delegation.id not in self._unreachable
+        reachable = delegation.id not in self._unreachable and not self.remote.is_silent(delegation)
         return views.status(self.records, delegation, reachable=reachable)
 
     def receipt(self, delegation: Delegation) -> dict[str, Any]:
@@ -138,6 +145,8 @@ class Supervisor:
         await self.starter.withdraw(delegation)
         self.scan()
         delegation = self.find(delegation.id)
+        if delegation.pool:
+            self.remote.withdraw(delegation)
         was_closed = delegation.task.closed
         for task in [*delegation.unfinished, delegation.task]:
             task.closed, task.ended_at = True, task.ended_at or time.time()
@@ -156,6 +165,7 @@ class Supervisor:
         """Ask tmux once, and scan, before declaring anyone gone."""
         async with self._checking:
             self.scan()
+            self.remote.check()
             looked_for = [(one, one.task, one.place) for one in self.running]
             sightings = await places.survey(self.running)
             self._unreachable = {one for one, seen in sightings.items() if seen == "unknown"}
@@ -171,7 +181,8 @@ class Supervisor:
             else:
                 await asyncio.gather(*map(self._declare_gone, gone))
             self._tell_who_needs_a_person()
-            self.starter.advance()
+            self.remote.follow()
+        self.starter.advance()
 
     def scan(self) -> bool:
         scan = hooks.Scan()
@@ -182,8 +193,12 @@ class Supervisor:
         reply = inbound.envelope
         if reply.kind != "reply":
             return
-        delegation = self.open.get(reply.sender) or self.records.load(reply.sender)
+        key = reply.sender.partition("@")[0]
+        delegation = self.open.get(key) or self.records.load(key)
         if delegation is None or delegation.parent != self.mailbox.address:
+            return
+        if delegation.pool and self.remote.takes(delegation, reply):
+            inbound.handled = True
             return
         answered: list[Task] = delegation.answered_by(reply.sender, reply.in_reply_to)
         for task in answered:
@@ -227,6 +242,7 @@ class Supervisor:
             self._exit_watches[key] = self._chores.start(self._notice_exit(places_now[key]))
         if places_now:
             self._check_after(POLL)
+        self.remote.follow()
         self.starter.advance()
         self.tell()
         self.changed.fire()

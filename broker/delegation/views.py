@@ -47,6 +47,8 @@ def status(
         "branch": tree and tree.branch,
         "tmux_session": place and place.session,
         "sent_at": task.sent_at,
+        "pool": delegation.pool,
+        "node": delegation.node,
     }
 
 

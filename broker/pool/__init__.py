@@ -1,0 +1,1 @@
+"""Delegation to other machines: `remote` is the parent's side, and the rest the worker's."""

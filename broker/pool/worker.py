@@ -1,0 +1,152 @@
+"""Takes tasks from a pool while it has a free place. mailbus.relay.offers is the other end."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from broker.background import Signal, Tasks
+from broker.delegation import texts
+from broker.pool.jobs import Bench, Job
+from mailbus import envelope, files, ids
+from mailbus.errors import BadEnvelope, Refused, explain
+from mailbus.inbox import Warn
+from mailbus.relay import frames, names
+from mailbus.relay.access import Access
+from mailbus.relay.inbound import set_aside
+from mailbus.relay.link import FAILURES, Link, Msg, stay_connected
+from mailbus.relay.offers import YES
+from mailbus.store import Store
+
+_CONSUMER = {"ack_wait": 10, "max_ack_pending": -1}
+_BEAT = 1.0
+_PATIENCE = 10.0
+_COME_BACK_AFTER = 2.0  # For a ticket whose node is away.
+
+
+class Worker:
+    """`caller` is this process's folder and environment: nothing of them comes from a parent."""
+
+    def __init__(
+        self,
+        store: Store,
+        pool: str,
+        allowed: Sequence[str],
+        places: int,
+        caller: dict[str, Any],
+        warn: Warn,
+    ) -> None:
+        self._store, self._pool, self._allowed = store, pool, allowed
+        self._places, self._caller, self._warn = places, caller, warn
+        self._freed = Signal()
+        self._jobs = Tasks(warn, self._freed.fire)  # They outlive a connection.
+        self._activities: dict[str, str] = {}
+        self._link: Link
+
+    async def run(self, access: Access) -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(self._places + 1))
+        await stay_connected(access, self._join, self._warn)
+
+    async def _join(self, link: Link) -> list[Coroutine[Any, Any, None]]:
+        self._link = link
+        tickets = await link.queue("pool", self._pool, **_CONSUMER)
+        self._warn(f"Joined the pool {self._pool} as {link.node}, with {', '.join(self._allowed)}.")
+        return [self._take_tickets(tickets)]
+
+    async def _take_tickets(self, tickets: AsyncIterator[Msg]) -> None:
+        while True:
+            await self._freed.until(lambda: len(self._jobs) < self._places)
+            ticket = await anext(tickets)
+            self._jobs.start(self._serve(ticket))
+
+    async def _serve(self, ticket: Msg) -> None:
+        try:
+            job = self._read_ticket(ticket)
+            task = await self._read_task(job)
+        except (BadEnvelope, Refused) as cause:
+            set_aside(self._store, ticket.subject, ticket.data, cause, self._warn)
+            task = None
+        except FAILURES:
+            with suppress(*FAILURES):
+                await ticket.nak(_COME_BACK_AFTER)
+            return
+        if task is None:
+            await _settle(ticket)
+            return
+        bench = Bench(self._store, job)
+        bench.record()
+        is_ours = await self._claim(job)
+        await _settle(ticket)
+        if is_ours:
+            await self._work(job, bench, task)
+        await asyncio.to_thread(bench.end)
+
+    def _read_ticket(self, ticket: Msg) -> Job:
+        mail, _ = frames.read_line(ticket.data, names.sender_of(ticket.subject))
+        if not ids.is_uuid(mail.to):
+            raise BadEnvelope("it is not addressed to a delegation")
+        return Job(self._pool, mail.body, mail.to, mail.sender, mail.id, mail.hops)
+
+    async def _read_task(self, job: Job) -> str | None:
+        """None if it has been withdrawn or taken."""
+        data = bytearray()
+        while part := await self._ask(job, read=job.key, offset=len(data)):
+            data += part
+            if len(data) > envelope.MAX_FILE:
+                raise BadEnvelope("its task is too large")
+        return None if part is None else envelope.parse(bytes(data)).body
+
+    async def _claim(self, job: Job) -> bool:
+        """Ask until there is an answer: a question that got none may still have won the task."""
+        while True:
+            activity = self._activities.get(job.token, "starting")
+            with suppress(*FAILURES):
+                answer = await self._ask(job, claim=job.key, token=job.token, activity=activity)
+                return answer is not None
+            await asyncio.sleep(_BEAT)
+
+    async def _until_withdrawn(self, job: Job) -> None:
+        while await self._claim(job):
+            await asyncio.sleep(_BEAT)
+
+    async def _ask(self, job: Job, **question: object) -> bytes | None:
+        node = job.parent.partition("@")[2]
+        answer = await self._link.ask("offer", node, files.to_json(question), _PATIENCE)
+        return answer.removeprefix(YES) if answer.startswith(YES) else None
+
+    async def _work(self, job: Job, bench: Bench, task: str) -> None:
+        name = f"{job.agent!r:.80} for {job.parent}"
+        withdrawn = asyncio.create_task(self._until_withdrawn(job))
+        try:
+            if job.agent not in self._allowed:
+                raise Refused(
+                    f"{self._link.node} does not offer the agent {job.agent!r:.80}. "
+                    f"It allows {', '.join(self._allowed)}."
+                )
+            await asyncio.to_thread(bench.start, task, self._caller)
+            self._warn(f"Started {name}.")
+            while not withdrawn.done():
+                news = await asyncio.to_thread(bench.wait, _BEAT / 2)
+                if "outcome" in news:
+                    await asyncio.to_thread(bench.pass_on, news["outcome"])
+                    return
+                self._note_activity(job, news["waiting"])
+            self._warn(f"Closing {name}, at its request.")
+        except (Refused, OSError) as error:
+            self._warn(f"Failed {name}: {explain(error)}")
+            bench.answer("failed", explain(error))
+        finally:
+            withdrawn.cancel()
+            self._activities.pop(job.token, None)
+
+    def _note_activity(self, job: Job, status: dict[str, Any]) -> None:
+        activity = status["activity"] or "starting"
+        if activity == "waiting-for-person" != self._activities.get(job.token):
+            self._warn(texts.needs_person(status["name"], status["id"]))
+        self._activities[job.token] = activity
+
+
+async def _settle(ticket: Msg) -> None:
+    with suppress(*FAILURES):  # Then it comes again, and its next reader is told that it is taken.
+        await ticket.ack()
