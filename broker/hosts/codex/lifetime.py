@@ -2,11 +2,14 @@
 
 import asyncio
 import logging
+import os
 import signal
 import socket
 from pathlib import Path
 from subprocess import Popen
 
+from broker.caller import Caller
+from broker.hosts.codex import probe
 from broker.hosts.codex.app_server import AppServer
 from broker.hosts.codex.relay import Relay
 from broker.hosts.codex.screen import Screen
@@ -49,6 +52,11 @@ async def run(
         screen_process.terminate()
         await end_group(server_process.pid, system.start_time(server_process.pid))
         code = await asyncio.to_thread(screen_process.wait)
+    if not relay.welcome:
+        await probe.check_version(Caller(os.getcwd(), dict(os.environ)))
+    if relay.sessions.last_thread_id and not delegation_id:
+        # The screen has just named our socket, which goes with us.
+        print(f"With mailbus, that is: mailbus run codex resume {relay.sessions.last_thread_id}")
     if server_died:
         said = Path(desk, "log").read_text(errors="replace")[-1000:]
         raise Refused(f"Codex's app-server ended.\n{printable(said).strip()}")

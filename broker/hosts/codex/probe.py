@@ -45,6 +45,14 @@ async def of(caller: Caller, codex: str) -> Facts:
         raise
 
 
+async def check_version(caller: Caller) -> None:
+    found = await asyncio.to_thread(
+        program_finding, caller, "codex", program.OLDEST, program.HOW_TO_GET
+    )
+    if found.level != "ok":
+        raise Refused(f"Codex {found.text}. {found.fix}")
+
+
 async def _probe(caller: Caller, codex: str) -> Facts:
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
@@ -71,11 +79,7 @@ async def _probe(caller: Caller, codex: str) -> Facts:
             process.wait()
         log.seek(0)
         said = one_line(log.read()[-400:].decode(errors="replace"), 400)
-    found = await asyncio.to_thread(
-        program_finding, caller, "codex", program.OLDEST, program.HOW_TO_GET
-    )
-    if found.level != "ok":
-        raise Refused(f"Codex {found.text}. {found.fix}")
+    await check_version(caller)
     raise Refused(f"Codex's app-server did not answer. {said}")
 
 
@@ -85,7 +89,8 @@ async def _ask(server: AppServer, caller: Caller) -> Facts:
         clientInfo={"name": "mailbus", "version": "1"},
         capabilities={"experimentalApi": True},
     )
-    program.check_version(version_in(welcome["userAgent"]))
+    if version_in(welcome["userAgent"]) < program.OLDEST:
+        await check_version(caller)
     server.send({"method": "initialized"})
     settings, hooks, login = await asyncio.gather(
         server.call("config/read", cwd=caller.cwd),

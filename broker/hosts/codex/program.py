@@ -59,12 +59,6 @@ def home(caller: "Caller") -> str:
     return caller.path(caller.env.get("CODEX_HOME") or "~/.codex")
 
 
-def check_version(version: tuple[int, ...]) -> None:
-    if version < OLDEST:
-        found, needed = (".".join(map(str, numbers)) for numbers in (version, OLDEST))
-        raise Refused(f"Codex {found} is too old: mailbus needs {needed} or later. {HOW_TO_GET}")
-
-
 def under_relay(command: list[str]) -> list[str]:
     return [*endpoint.python_module(__package__), *command]
 

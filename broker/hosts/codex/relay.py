@@ -8,11 +8,12 @@ from contextlib import asynccontextmanager, suppress
 from websockets.asyncio.server import ServerConnection, unix_serve
 from websockets.exceptions import ConnectionClosed
 
-from broker.hosts.codex import threads
+from broker.hosts.codex import program, threads
 from broker.hosts.codex.app_server import AppServer, Json
 from broker.hosts.codex.gate import Gate
 from broker.hosts.codex.screen import Screen
 from broker.hosts.codex.sessions import Sessions
+from broker.hosts.findings import version_in
 from mailbus.errors import Refused, explain
 from mailbus.store import Store
 
@@ -41,16 +42,16 @@ class Relay:
             screen,
             quit,
         )
-        self._sessions = Sessions(self)
-        self.gate = Gate(desk, self._sessions.admit)
+        self.sessions = Sessions(self)
+        self.gate = Gate(desk, self.sessions.admit)
         self._delegation_id = delegation_id
-        self._welcome: Json | None = None
+        self.welcome: Json | None = None
 
     @asynccontextmanager
     async def serving(self, listener: socket.socket) -> AsyncIterator[None]:
         hooks = await self.gate.listen()
         if self._delegation_id:
-            self._sessions.expect_delegate(self._delegation_id)
+            self.sessions.expect_delegate(self._delegation_id)
         options: Json = {"max_size": None, "compression": None, "ping_interval": None}
         screens = await unix_serve(self._talk, sock=listener, close_timeout=0, **options)
         try:
@@ -58,20 +59,20 @@ class Relay:
         finally:
             hooks.close()
             screens.close()
-            await self._sessions.close()
+            await self.sessions.close()
 
     def from_server(self, message: Json) -> None:
         method, params = message["method"], message.get("params") or {}
-        if method == "item/tool/call" and self._sessions.take_tool_call(message["id"], params):
+        if method == "item/tool/call" and self.sessions.take_tool_call(message["id"], params):
             return
         self.screen.send(message)
         if "id" not in message:
-            self._sessions.event(method, params)
+            self.sessions.event(method, params)
 
     async def _talk(self, connection: ServerConnection) -> None:
         """The screen may connect more than once, and the app-server sees a single client."""
         self.screen.connections.add(connection)
-        is_first = self._welcome is None
+        is_first = self.welcome is None
         try:
             with suppress(ConnectionClosed):
                 async for text in connection:
@@ -85,10 +86,10 @@ class Relay:
 
     async def _request(self, message: Json, connection: ServerConnection) -> None:
         def answer(reply: Json) -> None:
-            self._sessions.screen_is_answered()
+            self.sessions.screen_is_answered()
             self.screen.send(reply | {"id": message["id"]}, connection)
 
-        self._sessions.screen_asks()
+        self.sessions.screen_asks()
         try:
             on_reply = await self._prepare(message["method"], message.get("params") or {}, answer)
         except (Refused, OSError) as error:
@@ -100,17 +101,17 @@ class Relay:
     async def _prepare(self, method: str, params: Json, answer: OnReply) -> OnReply | None:
         """Act on a request, and perhaps add to it. Returns None if it is answered already."""
         if method == "initialize":
-            if self._welcome:
-                answer(self._welcome)
+            if self.welcome:
+                answer(self.welcome)
                 return None
-            return _both(answer, self._note_welcome)
+            return lambda reply: answer(self._welcomed(reply))
         if method == "hooks/list":
             return _both(_hide_our_hooks, answer)
         if method in _OPENING and not params.get("ephemeral"):
-            return _both(answer, await self._sessions.opening(method, params))
+            return _both(answer, await self.sessions.opening(method, params))
         if method == "thread/unsubscribe":
-            self._sessions.leaving(params["threadId"])
-        elif method in (*_PROMPTS, *_ASIDES) and (one := self._sessions.of(params["threadId"])):
+            self.sessions.leaving(params["threadId"])
+        elif method in (*_PROMPTS, *_ASIDES) and (one := self.sessions.in_use(params["threadId"])):
             if command := await one.command_in(params.get("input") or []):
                 if method != "turn/start":
                     raise Refused(f"/{command[0]} must wait until this turn has ended.")
@@ -123,8 +124,12 @@ class Relay:
                 return _both(answer, runs.person_was_answered)
         return answer
 
-    def _note_welcome(self, reply: Json) -> None:
-        self._welcome = reply
+    def _welcomed(self, reply: Json) -> Json:
+        if "result" in reply and version_in(reply["result"]["userAgent"]) >= program.OLDEST:
+            self.welcome = reply
+        else:
+            self.quit()
+        return reply
 
 
 def _both(first: OnReply, second: OnReply) -> OnReply:

@@ -13,7 +13,7 @@ _OURS = "mailbus "  # Starts the client id of a message of ours. The items' keys
 _STATUSES = {"completed": "done", "interrupted": "stopped"}
 _WRITING = ("commandExecution", "fileChange", "mcpToolCall")
 _TOOLS = (*_WRITING, "dynamicToolCall", "collabAgentToolCall", "imageView", "sleep")
-_GOAL_GOES_ON_WITHIN = 3.0
+_NEWS_COMES_WITHIN = 3.0  # For news that may never come, such as a goal's next turn.
 
 
 class Runs:
@@ -36,7 +36,7 @@ class Runs:
         self._changed = Signal()
         self._turns_seen: set[str] = set()
         self._stored: set[str] = set()
-        self._sent: set[str] = set()  # With Codex, and not yet stored.
+        self._sent: dict[str, Json] = {}  # Given to Codex in this run, by key.
         self._turn_is_coming = False
         self._is_aside = False  # Codex has a turn that is no run, as for /compact.
         self._has_goal = False
@@ -69,9 +69,14 @@ class Runs:
     def person_was_answered(self, reply: Json) -> None:
         if "error" in reply and not self.turn_id:
             self._turn_is_coming = self._is_aside = False
+            self._settle_if_over()
 
     async def seen(self, turn_id: str) -> None:
-        await self._changed.until(lambda: turn_id in self._turns_seen)
+        """Wait for the news of a turn's start, which its first hook may overtake."""
+        with suppress(TimeoutError):  # A review's inner turn is never announced.
+            async with asyncio.timeout(_NEWS_COMES_WITHIN):
+                await self._changed.until(lambda: turn_id in self._turns_seen)
+        self._turns_seen.add(turn_id)
 
     def event(self, method: str, params: Json) -> None:
         """A notification about the thread or one of its subagents."""
@@ -94,7 +99,7 @@ class Runs:
             return "not-now"
         if known := [item["key"] for item in items if item["key"] in self._stored]:
             self._broker.report("stored", keys=known)
-        have = self._stored | self._sent | {item["key"] for item in self.for_next_gap}
+        have = self._stored | self._sent.keys() | {item["key"] for item in self.for_next_gap}
         if not (items := [item for item in items if item["key"] not in have]):
             return "taken"
         if how == "quietly":
@@ -136,7 +141,7 @@ class Runs:
 
     async def _send(self, method: str, items: list[Json], **params: object) -> None:
         keys = [item["key"] for item in items]
-        self._sent.update(keys)
+        self._sent.update(zip(keys, items, strict=True))
         await self._server.call(
             method,
             threadId=self.thread_id,
@@ -208,6 +213,10 @@ class Runs:
             return
         error = (turn["error"] or {}).get("message", "")
         status = _STATUSES.get(turn["status"], "failed")
+        lost = [k for k, item in self._sent.items() if item["as_prompt"] and k not in self._stored]
+        if lost and status != "stopped" and not self._said:
+            self._note_stored(lost)
+            status, error = "failed", error or "One of Codex's hooks blocked the task."
         last = self._said if self._said_last or status != "done" else ""
         text = "\n\n".join(filter(None, [*self._answers, last]))
         self._outcome = {"status": status, "text": text, "error": error}
@@ -215,7 +224,7 @@ class Runs:
             self._settle(self._outcome)
         elif self._has_goal:
             loop = asyncio.get_running_loop()
-            self._goal_timer = loop.call_later(_GOAL_GOES_ON_WITHIN, self._goal_rests)
+            self._goal_timer = loop.call_later(_NEWS_COMES_WITHIN, self._goal_rests)
         else:
             self._settle_if_over()
 
@@ -231,7 +240,7 @@ class Runs:
     def _settle(self, outcome: Json) -> None:
         self.running, self._outcome = False, None
         self._answers, self._said, self._said_last = [], "", False
-        self.for_next_gap, self._sent = [], set()
+        self.for_next_gap, self._sent = [], {}
         self._broker.report("settled", **outcome)
         self._on_change()
 

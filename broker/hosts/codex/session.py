@@ -1,5 +1,6 @@
 """An address in Codex: its thread, its broker, and the broker's effects on the two."""
 
+import asyncio
 import os
 import re
 from collections.abc import Callable
@@ -9,7 +10,6 @@ from broker.background import Signal
 from broker.delegation.states import Delegation
 from broker.fence import control
 from broker.fence.ledger import Ledger
-from broker.hosts.codex import tools
 from broker.hosts.codex.app_server import Json
 from broker.hosts.codex.attachment import Attachment
 from broker.hosts.codex.gate import PROMPT, TOOL
@@ -19,6 +19,8 @@ from mailbus.errors import Refused, explain
 
 if TYPE_CHECKING:
     from broker.hosts.codex.relay import Relay
+
+_MCP_BEGINS_IN = 2.0
 
 
 class Session:
@@ -34,7 +36,8 @@ class Session:
         self._relay = relay
         self._notices: list[str] = []
         self._changed = Signal()
-        self._is_open = self._is_ready = self._has_tools = False
+        self._is_open = self._is_ready = False
+        self._tools_status = ""  # Of our MCP server.
         self._is_guarding = self._run_is_admitted = False
         self._fence: Ledger | None = None
 
@@ -60,11 +63,11 @@ class Session:
         thread = opened["thread"]
         self.name, self.file = thread["name"] or self.name, thread["path"]
         self.caller["trusted"] = trusted
-        self.note_settings(
+        self._note_settings(
             opened["cwd"], opened["model"], opened["reasoningEffort"], opened["sandbox"]
         )
         self.runs = Runs(thread["id"], self._relay.server, self.broker, self.notify, self._post)
-        self._has_tools = not awaits_tools
+        self._tools_status = "" if awaits_tools else "absent"
         self._run_is_admitted = False
         self._post()
         self.open()
@@ -79,7 +82,7 @@ class Session:
             self.broker.report("settled", status="stopped", text="")
         self.broker.report("leaving", reason="clear")
 
-    def note_settings(self, cwd: str, model: str, effort: str | None, sandbox: Json) -> None:
+    def _note_settings(self, cwd: str, model: str, effort: str | None, sandbox: Json) -> None:
         is_sandboxed = sandbox["type"] != "dangerFullAccess"
         self.caller |= {"cwd": cwd, "model": model, "thinking": effort}
         self.caller |= {"workspace": cwd if is_sandboxed else None}
@@ -92,13 +95,29 @@ class Session:
             self._is_ready = True
             self.broker.report("ready")
 
-    def tools_came(self) -> None:
-        self._has_tools = True
-        self._changed.fire()
+    def event(self, method: str, params: Json) -> None:
+        """A notification about the thread or one of its subagents."""
+        if self.runs:
+            self.runs.event(method, params)
+        if params["threadId"] != self.thread_id:
+            return
+        if method == "mcpServer/startupStatus/updated" and params["name"] == "mailbus":
+            self._tools_status = params["status"]
+            self._changed.fire()
+        elif method == "thread/settings/updated":
+            now = params["threadSettings"]
+            self._note_settings(now["cwd"], now["model"], now["effort"], now["sandboxPolicy"])
+        elif method == "thread/name/updated":
+            self.name = params.get("threadName") or ""
+            self.broker.report("renamed", name=self.name)
 
     async def with_tools(self) -> None:
         """Codex would start a turn without the tools of an MCP server that is still loading."""
-        await self._changed.until(lambda: self._has_tools)
+        try:
+            await asyncio.wait_for(self._changed.until(lambda: self._tools_status), _MCP_BEGINS_IN)
+        except TimeoutError:  # It is turned off, or runs from when the thread was last open.
+            self._tools_status = "absent"
+        await self._changed.until(lambda: self._tools_status != "starting")
 
     async def leave(self, reason: str) -> str:
         """Returns what to tell the user in the session that follows."""
@@ -120,9 +139,6 @@ class Session:
 
     async def admit(self, asked: Json, *, is_own: bool) -> None:
         """Hold a prompt or a tool call at the fence. Raises Refused to block it."""
-        tool = asked.get("tool_name")
-        if tool and self.delegation and not tools.allows(self.delegation, tool):
-            raise Refused(f"This agent does not have the tool {tool}.")
         runs = self.runs if is_own else None
         if runs:
             await runs.seen(asked["turn_id"])
@@ -133,7 +149,7 @@ class Session:
         if runs:
             self._run_is_admitted = True
             self._post()
-            if tool:
+            if "tool_name" in asked:
                 await runs.fill_gap()
 
     async def call_tool(self, name: str, arguments: Json) -> Json:
@@ -185,14 +201,11 @@ class Session:
         gate, runs, name = self._relay.gate, self.runs, self.address
         self._run_is_admitted &= bool(runs and runs.running)
         for event in (PROMPT, TOOL):
-            gate.call_in(
-                event, f"{name}.fence", f"{self._fence.folder}/closed" if self._fence else False
-            )
+            gate.call_in(event, f"{name}.fence", self._fence.flag if self._fence else False)
         gate.call_in(PROMPT, name, self._is_guarding)
         gate.call_in(
             TOOL,
             name,
             (self._is_guarding and not self._run_is_admitted)  # A goal's turn has no prompt.
-            or bool(runs and runs.for_next_gap)
-            or bool(runs and self.delegation and self.delegation.is_restricted),
+            or bool(runs and runs.for_next_gap),
         )

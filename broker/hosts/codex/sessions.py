@@ -10,9 +10,12 @@ from typing import TYPE_CHECKING
 from broker import endpoint
 from broker.background import Tasks
 from broker.delegation.records import Records
+from broker.delegation.states import Delegation
 from broker.hosts.codex import threads, tools
 from broker.hosts.codex.app_server import Json
+from broker.hosts.codex.gate import TOOL
 from broker.hosts.codex.session import Session
+from broker.hosts.codex.subagents import Subagents
 from mailbus import files
 from mailbus.errors import Refused
 
@@ -28,16 +31,26 @@ class Sessions:
         self._relay, self._records = relay, Records(relay.store)
         self._tasks = Tasks(logging.warning)
         self._open: list[Session] = []  # The one that the person used last is last.
-        self._roots: dict[str, str] = {}  # The thread that each subagent works for.
+        self._subagents = Subagents()
+        self._restricted: dict[str, Delegation] = {}  # By thread, even once the screen has left it.
+        self.last_thread_id: str | None = None
         self._expected: Session | None = None
         self._dialog_timer: asyncio.TimerHandle | None = None
         self._is_at_dialog = False
         self._unanswered = 0
         self._tool_calls: dict[asyncio.Task[None], str] = {}
 
-    def of(self, thread_id: str | None) -> Session | None:
-        root = self._roots.get(thread_id or "", thread_id)
+    def of(self, thread_id: str) -> Session | None:
+        root = self._subagents.root_of(thread_id)
         return next((one for one in self._open if one.thread_id == root), None)
+
+    def in_use(self, thread_id: str) -> Session | None:
+        """The session of a thread that the person has turned to. /clear acts on the last."""
+        if session := self.of(thread_id):
+            self._open.remove(session)
+            self._open.append(session)
+            self.last_thread_id = session.thread_id
+        return session
 
     def expect_delegate(self, delegation_id: str) -> None:
         """The first thread is this delegate's."""
@@ -60,7 +73,7 @@ class Sessions:
     async def opening(self, method: str, params: Json) -> Callable[[Json], None]:
         """Equip a thread that the screen is about to open. Returns what to do with the reply."""
         relay, resumed = self._relay, params["threadId"] if method == "thread/resume" else None
-        if resumed and self.of(resumed):
+        if resumed and self.in_use(resumed):
             return lambda _reply: None
         cwd = os.path.abspath(params.get("cwd") or ".")
         hooks, settings = await asyncio.gather(
@@ -110,33 +123,23 @@ class Sessions:
                 await asyncio.gather(*(self._end(one, "quit") for one in self._open))
 
     def event(self, method: str, params: Json) -> None:
-        if method == "thread/started" and (parent := params["thread"]["parentThreadId"]):
-            self._roots[params["thread"]["id"]] = self._roots.get(parent, parent)
-        thread_id = params.get("threadId")
-        if not thread_id or not (session := self.of(thread_id)) or not session.runs:
+        if not params.get("threadId"):
             return
-        session.runs.event(method, params)
-        if thread_id != session.thread_id:
-            return
-        if method == "mcpServer/startupStatus/updated":
-            if params["name"] == "mailbus" and params["status"] != "starting":
-                session.tools_came()
-        elif method == "thread/settings/updated":
-            now = params["threadSettings"]
-            session.note_settings(now["cwd"], now["model"], now["effort"], now["sandboxPolicy"])
-        elif method == "thread/name/updated":
-            session.name = params.get("threadName") or ""
-            session.broker.report("renamed", name=session.name)
-        elif method == "turn/completed":
+        for name, news in self._subagents.follow(method, params):
+            if session := self.of(news["threadId"]):
+                session.event(name, news)
+        if method == "turn/completed":
             for call, turn_id in self._tool_calls.items():
                 if turn_id == params["turn"]["id"]:
                     call.cancel()
 
     async def admit(self, asked: Json) -> None:
-        # A side conversation has no session of its own, and waits with the one that it is beside.
+        tool, delegation = asked.get("tool_name"), self._restricted.get(asked["session_id"])
+        if tool and delegation and not tools.allows(delegation, tool):
+            raise Refused(f"This agent does not have the tool {tool}.")
         if session := self.of(asked["session_id"]):
             await session.admit(asked, is_own=not asked.get("agent_id"))
-        elif self._open:
+        elif self._open:  # The screen has left the thread, and its turn goes on.
             await self._open[-1].admit(asked, is_own=False)
 
     def take_tool_call(self, request_id: object, call: Json) -> bool:
@@ -179,6 +182,10 @@ class Sessions:
             session.drop_thread()
         self._open.append(session)
         runs = session.take_thread(opened, trusted=trusted, awaits_tools=slot is not None)
+        self.last_thread_id = runs.thread_id
+        if session.delegation and session.delegation.is_restricted:
+            self._restricted[runs.thread_id] = session.delegation
+            self._relay.gate.call_in(TOOL, "restricted", True)
         threads.note_address(self._relay.store, runs.thread_id, session.address)
         if self._is_at_dialog:
             session.broker.report("needs_person", needed=False)

@@ -53,8 +53,9 @@ def is_trusted(config: Json, cwd: str) -> bool:
     """Codex's own word on the folder, or else on its repository."""
     projects = config.get("projects") or {}
     folders = (cwd, os.path.realpath(cwd), settings.checkout_of(cwd), settings.project_of(cwd))
-    levels: list[str] = [projects.get(folder, {}).get("trust_level", "") for folder in folders]
-    return next(filter(None, levels), "") == "trusted"
+    levels = (projects.get(folder, {}).get("trust_level") for folder in folders)
+    first: str = next(filter(None, levels), "")
+    return first == "trusted"
 
 
 def shell_settings(store: Store, address: str | None) -> Json:

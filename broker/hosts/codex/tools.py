@@ -22,13 +22,14 @@ _NAMES = {
     "view_image": (),
     "image_generation": (),
     "update_plan": ("todowrite",),
-    "request_user_input": ("askuserquestion",),
-    "spawn_agent": ("task", "agent", "wait_agent", "close_agent", "resume_agent", "send_input"),
+    "request_user_input": ("askuserquestion", "request_user_input_async"),
+    "spawn_agent": ("task", "agent"),
     **dict.fromkeys(MAIL, ()),
     # A delegate never has these.
     **dict.fromkeys(("delegate", "delegation_status", "delegation_close", "delegation_resume"), ()),
 }
 _MEANINGS = {name: tool for tool, others in _NAMES.items() for name in (tool, *others)}
+_SUBAGENT_NAMESPACES = ("multi_agent_v1", "collaboration")
 _READING = ("read", "grep", "glob", "find", "ls")  # Codex does all of these in its shell.
 
 # The hook denies any tool. These also take one from the model's sight, or have no hook.
@@ -65,7 +66,8 @@ def servers_in(agent: "Agent") -> set[str]:
 
 
 def allows(delegation: Delegation, called: str) -> bool:
-    tool = _MEANINGS.get(called.lower(), plain(called))
+    is_for_subagents = called.startswith(_SUBAGENT_NAMESPACES)
+    tool = "spawn_agent" if is_for_subagents else _MEANINGS.get(called.lower(), plain(called))
 
     def is_in(names: Iterable[str]) -> bool:
         return any(fnmatchcase(tool, name) for name in names)
