@@ -9,6 +9,7 @@ from tests.rig.pi import Window
 from tests.rig.world import TOOLS, until
 
 KEY = "made-up"
+READY = "shift+tab to cycle"
 
 
 class Claude:
@@ -56,7 +57,7 @@ class Claude:
         pane = self.world.tmux.open(*command, *args, *session, address, env=env)
         window = self.window(address, pane)
         until(lambda: window.presence, lambda: f"Claude Code's start:\n{window.screen}")
-        window.wait_for("shift+tab to cycle")
+        window.wait_for(READY)
         return window
 
     def window(self, address, pane):

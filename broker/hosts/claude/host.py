@@ -75,7 +75,8 @@ class ClaudeHost(Host):
         else:
             options["session-id"] = delegation.id
         if delegation.thinking == models.OFF:
-            options["effort"], env["MAX_THINKING_TOKENS"] = None, "0"
+            # Some models always think, and then think as little as they can.
+            options["effort"], env["MAX_THINKING_TOKENS"] = "low", "0"
         if delegation.exclude_tools:
             options["disallowedTools"] = ",".join(delegation.exclude_tools)
         if delegation.tools is not None:

@@ -16,18 +16,18 @@ _BUILT_IN = (  # noqa: SIM905
     "ReportFindings ScheduleWakeup SendMessage Skill TaskCreate TaskGet TaskList TaskStop "
     "TaskUpdate TodoWrite ToolSearch WebFetch WebSearch Workflow Write"
 ).split()
+_RETIRED = ("BashOutput", "NotebookRead", "TaskOutput", "TodoRead")  # Older files name them.
+_LOADER = "ToolSearch"  # It only loads tools that the agent has.
 _OURS = [f"session_mail_{verb}" for verb in ("list", "send", "ask", "reply")] + [
     *("delegate", "delegation_status", "delegation_close", "delegation_resume")
 ]
 # By each name in lower case. Other hosts' names and Claude Code's former ones are here too.
 _MEANINGS = {
-    **{name.lower(): name for name in _BUILT_IN},
+    **{name.lower(): name for name in (*_BUILT_IN, *_RETIRED)},
     **{name: f"mcp__{plugin.NAME}__{name}" for name in _OURS},
     **dict.fromkeys(("find", "ls"), "Glob"),
     **dict.fromkeys(("multiedit", "apply_patch"), "Edit"),
     **dict.fromkeys(("killshell", "killbash"), "TaskStop"),
-    **dict.fromkeys(("notebookread", "bashoutput", "taskoutput"), "Read"),
-    "todoread": "TaskList",
     "slashcommand": "Skill",
     "task": "Agent",
     "shell": "Bash",
@@ -43,8 +43,9 @@ def translate(names: Sequence[str], *, allowing: bool) -> tuple[str, ...]:
 
 
 def built_in(rules: Sequence[str]) -> list[str]:
-    names = (_split(rule)[0] for rule in rules)
-    return list(dict.fromkeys(name for name in names if name in _BUILT_IN))
+    names = [name for name, _ in map(_split, rules) if name in _BUILT_IN]
+    # A session with no built-in tool takes none from a plugin either.
+    return list(dict.fromkeys(names or ([_LOADER] if rules else [])))
 
 
 def offers(rules: Sequence[str], tool: str) -> bool:
@@ -55,7 +56,7 @@ def offers(rules: Sequence[str], tool: str) -> bool:
 def check_call(rules: Sequence[str], tool: str, given: dict[str, Any]) -> None:
     """Refuse a call that an agent with only these tools may not make. Nothing is granted here."""
     limits = [uses for name, uses in map(_split, rules) if _is_named(name, tool)]
-    if not any(uses is None or _LIMITS[tool](uses, given) for uses in limits):
+    if tool != _LOADER and not any(uses is None or _LIMITS[tool](uses, given) for uses in limits):
         raise Refused(
             f"This agent has only: {', '.join(rules) or 'no tools'}. "
             "A limited Bash takes one plain command, with none of ; & | < > ` $ ( )."

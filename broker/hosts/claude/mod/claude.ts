@@ -8,6 +8,7 @@ export interface Claude {
   append(keys: string[], text?: string): Promise<unknown>;
   appended(): Promise<string[]>;
   prompts(): Promise<string[]>;
+  hasWorkingSubagent(): Promise<boolean>;
   file(): Promise<string>;
   notify(text: string): void;
 }

@@ -6,7 +6,6 @@ import { type Claude, LATE, within } from "./claude.ts";
 import { type Connection, type Handlers, Lost } from "./connection.ts";
 import { PYTHON } from "./python.ts";
 import { Runs } from "./runs.ts";
-import { compactForms } from "./transcript.ts";
 
 const PREFIX = "mcp__mailbus__";
 const PEOPLE = new Set(["composer", "bridge", "sdk"]);
@@ -18,6 +17,8 @@ let broker: Broker;
 let runs: Runs;
 let attachTo: (address: string) => Promise<void>;
 let isInteractive = true;
+/** Claude Code refuses a prompt while it waits for us to follow it to another session. */
+let isSwapping = false;
 let guarding = false;
 let needsPerson = false;
 let name = "";
@@ -25,6 +26,7 @@ let effort: unknown;
 /** A delegate's address, which it keeps through /clear. */
 let ownAddress: string | undefined;
 let allowedTools: string[] | undefined;
+let hiddenTools: string[] = [];
 const commands = new Set<string>();
 
 function claudeOf($: any): Claude {
@@ -45,8 +47,10 @@ function claudeOf($: any): Claude {
       }),
     appended: async () => (await $.session.messages({ name: "mailbus.mail" })).flatMap((row: any) => row.data.keys),
     prompts: async () => (await $.session.messages({ as: "api" })).flatMap(({ content }: any) => (typeof content === "string" ? content : content.map((block: any) => block.text ?? ""))),
+    hasWorkingSubagent: async () => (await $.agent.list()).some(({ kind, status }: any) => kind === "local_agent" && status === "running"),
     file: async () => (await $.session.info()).transcriptPath,
-    notify: (text) => $.ui.log(text),
+    // Claude Code draws one line at a time, each under our name.
+    notify: (text) => text.replace(/^mailbus: /, "").split("\n").forEach((line) => line && $.ui.log(line)),
   };
 }
 
@@ -63,6 +67,7 @@ async function admit($: any, args: object, signal?: AbortSignal): Promise<void> 
   try {
     await patiently($, broker.persist("admit", args, signal));
   } catch (error) {
+    if (signal?.aborted) return; // Claude Code has given up what waited.
     if (!(error instanceof Lost)) throw error;
     for await (const _ of $.process.spawn({ argv: PYTHON.gate }));
   }
@@ -71,22 +76,12 @@ async function admit($: any, args: object, signal?: AbortSignal): Promise<void> 
 async function linger($: any, signal: AbortSignal): Promise<void> {
   await runs.transcript.confirmed();
   runs.lingering = true;
-  await patiently($, broker.persist("linger", {}, signal)).finally(() => (runs.lingering = false));
+  await patiently($, broker.persist("linger", {}, signal)).catch(() => {}); // With no broker, nothing is coming.
+  runs.lingering = false;
 }
 
 async function attach($: any, address: string): Promise<void> {
-  const tools = new Map<string, { spec: object; shown?: Promise<any> }>();
   let hello: any;
-
-  async function setShown(wanted: Record<string, boolean>): Promise<void> {
-    for (const [toolName, tool] of tools) {
-      if (wanted[toolName]) tool.shown ??= $.tool.register(tool.spec);
-      if (wanted[toolName] !== false) continue;
-      void tool.shown?.then(({ dispose }) => dispose());
-      tool.shown = undefined;
-    }
-    await Promise.all([...tools.values()].map((tool) => tool.shown));
-  }
 
   async function describe() {
     const [cwd, model, sandbox] = await Promise.all([$.session.root(), $.session.model(), $.settings.read({ key: "sandbox" })]);
@@ -96,13 +91,15 @@ async function attach($: any, address: string): Promise<void> {
 
   const handlers: Handlers = {
     describe,
-    show: ({ how, items }) => mine.show(how, items),
-    notify: ({ text }) => claude.notify(text.replace(/^mailbus: /, "")),
+    show: ({ how, items }) => (isSwapping ? "not-now" : mine.show(how, items)),
+    notify: ({ text }) => claude.notify(text),
     abort: () => (mine.turnId ? $.turn.abort({ turnId: mine.turnId }) : mine.settle({ status: "stopped", text: mine.said })),
     update(view) {
       guarding = view.guarding;
       $.ui.status(view.footer || undefined);
-      return setShown(view.tools);
+      const hiding = Object.keys(view.tools).flatMap((tool) => (view.tools[tool] ? [] : PREFIX + tool));
+      if (String(hiding) !== String(hiddenTools)) $.ui.invalidate("tool.offer");
+      hiddenTools = hiding;
     },
     async quit() {
       mine.quitting = !(await $.prompt.read()).text && !mine.turnId;
@@ -115,22 +112,16 @@ async function attach($: any, address: string): Promise<void> {
     hello = await connection.hello;
     const [{ version }, file, caller] = await Promise.all([$.session.version(), claude.file(), describe(), mine.transcript.load()]);
     const offer = await connection.call("attach", { host: "claude", version, pid: hello.pid, address, file, name, caller });
-    let declared = offer.tools;
-    if (allowedTools) {
-      const names = [...declared.map((tool: any) => PREFIX + tool.name)];
-      const offered = await connection.call("offered", { rules: allowedTools, names });
-      declared = declared.filter((tool: any) => offered.includes(PREFIX + tool.name));
-    }
-    for (const { name, description, parameters: inputSchema } of declared) {
-      tools.set(name, { spec: { name, description, inputSchema, isDeferred: false }, shown: tools.get(name)?.shown });
-    }
     for (const command of offer.commands) commands.add(command.name);
+    // Claude Code may refuse a tool or a command, and mail still works without it.
     await Promise.all([
       $.env.set("MAILBUS_ADDRESS", offer.env.MAILBUS_ADDRESS),
       $.env.set("MAILBUS_ROOT", offer.env.MAILBUS_ROOT),
-      setShown(Object.fromEntries(declared.map((tool: any) => [tool.name, !tool.hidden]))),
+      ...(allowedTools?.length === 0 ? [] : offer.tools).map(({ name, description, parameters: inputSchema }: any) =>
+        $.tool.register({ name, description, inputSchema, isDeferred: false }),
+      ),
       ...offer.commands.map((command: object) => $.command.register({ ...command, immediate: true })),
-    ]);
+    ]).catch((error) => claude.notify(error.message));
     await connection.call("ready", { running: mine.running, typed: mine.typed });
     if (needsPerson) await connection.call("needs_person", { needed: true });
   }
@@ -168,7 +159,8 @@ export function register(on: any): void {
     const farewell = await broker.report("leaving", { reason: "replaced" });
     broker.close();
     if (farewell) claude.notify(farewell);
-    await patiently($, attachTo(ownAddress ?? loaded.id));
+    isSwapping = true;
+    await patiently($, attachTo(ownAddress ?? loaded.id)).finally(() => (isSwapping = false));
     return loaded;
   });
 
@@ -195,7 +187,7 @@ export function register(on: any): void {
   });
   on("turn.step", async function* ($: any, e: any, next: any) {
     if (!e.agentId) effort = e.effort;
-    runs.stepping();
+    runs.stepping(e.agentId);
     if (e.index === 0) await admit($, {}, next.signal);
     return yield* next(e);
   }).catch(async function* ($: any, e: any, next: any) {
@@ -208,28 +200,30 @@ export function register(on: any): void {
     if (text && !e.agentId) runs[e.message.role ? "said" : "error"] = text;
     return next(e);
   });
-  on("classic.Stop", async ($: any, e: any, next: any) => {
-    runs.background = e.background_tasks ?? [];
-    if (!isInteractive) await linger($, next.signal);
+  on("session.append", { door: "queue" }, (_$: any, e: any, next: any) => {
+    runs.background.queued(e.message.content[0]?.text ?? "");
     return next(e);
   });
   on("turn.complete", async ($: any, e: any, next: any) => {
     if (e.agentId) return next(e);
+    if (!isInteractive && e.reason === "answer") await linger($, next.signal);
     await patiently($, runs.turnCompleted(e));
     if (!isInteractive) await admit($, {});
     return next(e);
   });
 
   on("tool.offer", async (_$: any, e: any, next: any) => {
-    if (!allowedTools) return next(e);
-    const offered = await broker.persist("offered", { rules: allowedTools, names: [e.tool] });
-    return offered.length ? next(e) : { isOffered: false };
+    const isAllowed = !allowedTools || (await broker.persist("offers", { rules: allowedTools, tool: e.tool }));
+    const isOffered = isAllowed && !hiddenTools.includes(e.tool) && (await next(e)).isOffered;
+    // Without the second key, a tool that comes or goes would wait for the next compaction.
+    return { isOffered, ...(e.tool.startsWith(PREFIX) && { breakPromptCache: true }) };
   });
   on("tool.call", async ($: any, e: any, next: any) => {
     const { tool, command, subagent_type } = e;
     if (allowedTools) await broker.persist("check_call", { rules: allowedTools, tool, given: { command, subagent_type } });
     await admit($, { tool, read_only: READ_ONLY.has(tool) }, next.signal);
     const outcome = await next(e);
+    if (!e.agentId) runs.background.toolReturned(tool, outcome.result);
     if (guarding && EDITING.has(tool) && !outcome.isError && !outcome.deny) {
       void broker.report("edited", { path: e.file_path ?? e.notebook_path });
     }
@@ -240,8 +234,8 @@ export function register(on: any): void {
   on("tool.run", { tool: /^mcp__mailbus__/ }, async ($: any, e: any, next: any) => {
     const { tool, tool_use_id, agentId, requestMeta, ...given } = e;
     try {
-      const { text, key } = await patiently($, broker.call("tool", { name: tool.slice(PREFIX.length), arguments: given }, next.signal));
-      if (key) runs.keysInResults.push(key);
+      const { text, keys } = await patiently($, broker.call("tool", { name: tool.slice(PREFIX.length), arguments: given }, next.signal));
+      runs.keysInResults.push(...keys);
       return { result: text };
     } catch (error: any) {
       return { deny: error.message };
@@ -262,10 +256,5 @@ export function register(on: any): void {
     // A command with output of its own would be left in the conversation for the model to read.
     if (outcome.text) claude.notify(outcome.text);
     return {};
-  });
-
-  on("ui.render", { component: "UserMessage" }, (_$: any, e: any, next: any) => {
-    const compact = e.props.origin.kind === "plugin" && !e.props.isExpanded && compactForms.get(e.props.text.trim());
-    return next(compact ? { ...e, props: { ...e.props, text: compact } } : e);
   });
 }

@@ -1,10 +1,11 @@
 // Claude Code's turns as the broker's runs. One run spans the turns around its background work.
 
+import { Background } from "./background.ts";
 import type { Broker } from "./broker.ts";
 import type { Claude } from "./claude.ts";
 import { type Item, Transcript } from "./transcript.ts";
 
-const ENDLESS = new Set(["shell", "monitor"]); // Kinds of background work, such as a server.
+const NOTICE_MS = 3_000;
 
 export class Runs {
   running = false;
@@ -14,15 +15,16 @@ export class Runs {
   /** After the user's stop, Claude Code takes no prompt from a mod until they send one. */
   stopStands = false;
   turnId?: string;
-  background: { type: string }[] = [];
+  background = new Background();
   keysInResults: string[] = [];
   said = "";
   error = "";
   readonly transcript: Transcript;
   private settling?: Promise<unknown>;
+  private postponed?: { cancel(): void };
 
   constructor(
-    claude: Claude,
+    private claude: Claude,
     private broker: Broker,
     private exitsWhenIdle: boolean,
   ) {
@@ -60,17 +62,18 @@ export class Runs {
   }
 
   async turnStarted(turnId: string): Promise<void> {
+    this.postponed?.cancel();
     await this.settling;
     if (!this.running) this.said = "";
     this.turnId = turnId;
     this.running = true;
-    this.background = [];
     this.error = "";
     await this.broker.report("started");
   }
 
   /** The model is about to be asked, so the tools' results are in the conversation. */
-  stepping(): void {
+  stepping(agentId?: string): void {
+    if (!agentId) this.background.hasUnreadNotice = false;
     if (this.keysInResults.length) this.transcript.record(this.keysInResults.splice(0));
   }
 
@@ -83,10 +86,16 @@ export class Runs {
     if (reason !== "answer") {
       return this.settle({ status: "failed", text: this.said, error: refusal?.explanation || this.error || reason });
     }
-    if (!(await this.awaitsBackground())) await this.settle({ status: "done", text: answer });
+    if (await this.awaitsBackground()) return;
+    const done = () => this.settle({ status: "done", text: answer });
+    if (!this.background.hasUnreadNotice) return done();
+    // The notice starts another turn at once, unless Claude Code withdraws it.
+    this.postponed = this.claude.after(NOTICE_MS, done);
   }
 
   async settle(outcome: object): Promise<void> {
+    this.postponed?.cancel();
+    this.background = new Background();
     // Until the broker has heard this, one that takes its place must be told of the run.
     await (this.settling = this.broker.report("settled", outcome).then(() => {
       this.running = this.typed = false;
@@ -95,7 +104,8 @@ export class Runs {
   }
 
   private async awaitsBackground(): Promise<boolean> {
-    if (this.background.some(({ type }) => !ENDLESS.has(type))) return true;
-    return this.background.length > 0 && (await this.broker.report("owes_answers"));
+    if (this.background.willEnd || (await this.claude.hasWorkingSubagent())) return true;
+    // A person's server must not keep a session busy, so that counts only while an answer is owed.
+    return !this.background.isEmpty && (await this.broker.report("owes_answers"));
   }
 }

@@ -6,23 +6,22 @@ import type { Claude } from "./claude.ts";
 export interface Item {
   key: string;
   text: string;
+  /** For a long item, what to draw in its place. Claude Code draws a prompt whole, and a note in brief. */
+  brief?: string;
   compact: string;
   as_prompt: boolean;
   quiet: boolean;
 }
 
 const keysOf = (items: Item[]) => items.map((item) => item.key);
-const joined = (items: Item[], part: "text" | "compact") => items.map((item) => item[part]).join("\n\n");
-
-/** How to draw each of our rows in brief, by its whole text. */
-export const compactForms = new Map<string, string>();
 
 export class Transcript {
   private present = new Set<string>();
   /** Submitted, and still in Claude Code's queue. Resolves to why it was dropped, if it was. */
   private queued = new Map<string, Promise<string | undefined>>();
   private confirming = new Set<Promise<unknown>>();
-  private inThisTurn: Item[][] = [];
+  private noted = new Set<string>();
+  private inThisTurn: Item[] = [];
 
   constructor(
     private claude: Claude,
@@ -49,10 +48,11 @@ export class Transcript {
 
   /** Leave these for the model's next request. */
   async append(items: Item[]): Promise<void> {
-    const fresh = this.fresh(items);
-    if (!fresh.length) return;
-    for (const { key } of fresh) this.present.add(key);
-    await this.write(fresh);
+    for (const item of this.fresh(items)) {
+      this.present.add(item.key);
+      this.claude.notify(item.compact);
+      await this.note(item);
+    }
   }
 
   /** Note items that went in as a prompt or as a tool's result, which have no room for a key. */
@@ -75,9 +75,8 @@ export class Transcript {
     const submitted = this.inThisTurn.splice(0);
     if (!wasAborted || !submitted.length) return;
     const prompts = await this.claude.prompts();
-    for (const items of submitted) {
-      const text = joined(items, "text").trim();
-      if (!prompts.some((prompt) => prompt.includes(text))) await this.write(items);
+    for (const { key, text } of submitted) {
+      if (!prompts.some((prompt) => prompt.includes(text.trim()))) await this.claude.append([key], text);
     }
   }
 
@@ -87,22 +86,20 @@ export class Transcript {
 
   private async enter(items: Item[]): Promise<string | undefined> {
     const isTask = items.some((item) => item.as_prompt);
-    const { drop } = await this.claude.submit(this.textOf(items), isTask).catch((error) => ({ drop: error.message }));
+    const text = items.map((item) => item.brief ?? item.text).join("\n\n");
+    const { drop } = await Promise.all(items.map((item) => item.brief && this.note(item)))
+      .then(() => this.claude.submit(text, isTask))
+      .catch((error) => ({ drop: error.message }));
     for (const { key } of items) this.queued.delete(key);
     if (drop !== undefined) return drop;
-    this.inThisTurn.push(items);
+    this.inThisTurn.push(...items);
     this.record(keysOf(items));
   }
 
-  private write(items: Item[]): Promise<unknown> {
-    this.claude.notify(joined(items, "compact"));
-    return this.claude.append(keysOf(items), joined(items, "text"));
-  }
-
-  private textOf(items: Item[]): string {
-    const text = joined(items, "text");
-    compactForms.set(text.trim(), joined(items, "compact"));
-    return text;
+  private async note({ key, text }: Item): Promise<void> {
+    if (this.noted.has(key)) return;
+    this.noted.add(key);
+    await this.claude.append([key], text);
   }
 
   private async acknowledge(keys: string[]): Promise<void> {
