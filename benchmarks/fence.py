@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 
+from benchmarks.harness import Row
 from broker.fence.changes import Changes
 from broker.fence.session import SessionFence
 from broker.fence.tree import Tree
@@ -19,17 +20,13 @@ _COMMAND = f'{sys.executable} -ISc "{_STAMP}; os._exit(0)"'
 
 
 def rows():
-    """(what, median in milliseconds, goal in milliseconds or None) for each measure."""
     with World() as world:
         _fill(world)
         ready = statistics.median(_time_watch(world) for _ in range(5))
-        settling, ending, passing = asyncio.run(_time_session(world))
-    return [
-        ("watch ready: 50,000 ignored folders, 10,000 files", ready, 500),
-        ("run settled to job queued", settling, None),
-        ("command exit to end of wait", ending, 20),
-        ("passing an open fence, inside the broker", passing, 0.2),
-    ]
+        settling, ending = asyncio.run(_time_session(world))
+    yield Row("Fence watch ready: 50,000 ignored folders, 10,000 files", "ms", ready, at_most=500)
+    yield Row("Run settled to post-edit queued", "ms", settling)
+    yield Row("Post-edit's exit to the end of a wait", "ms", ending, at_most=20)
 
 
 def _fill(world):
@@ -72,13 +69,6 @@ async def _time_session(world):
         queued = time.time_ns()
         await fence.opened()
         opened = time.time_ns()
-        await fence.opened()
-        passed = time.time_ns()
-        samples.append((queued - began, opened - int(ended.read_text()), passed - opened))
+        samples.append((queued - began, opened - int(ended.read_text())))
     await fence.close()
     return [statistics.median(column) / 1e6 for column in zip(*samples, strict=True)]
-
-
-if __name__ == "__main__":
-    for what, measured, goal in rows():
-        print(f"{what:<52}{measured:9.3f} ms" + (f"  (goal {goal} ms)" if goal else ""))

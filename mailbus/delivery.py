@@ -6,7 +6,8 @@ from contextlib import ExitStack, suppress
 
 from mailbus import files, system
 from mailbus.envelope import Envelope
-from mailbus.store import Store
+from mailbus.errors import Refused
+from mailbus.store import Store, read_if_sound
 
 BATCH = 128  # Files open at once: macOS allows a process 256.
 
@@ -22,8 +23,8 @@ def deliver(store: Store, envelopes: Sequence[Envelope], *, maybe_sent: bool = F
         parcels = [_Parcel(store, envelope) for envelope in envelopes]
         boxes = dict.fromkeys(box for parcel in parcels for box in parcel.boxes)
         if maybe_sent:
-            unique = {parcel.final: parcel for parcel in reversed(parcels)}
-            parcels = [p for p in parcels if unique[p.final] is p and not p.was_delivered()]
+            in_batch: dict[str, Envelope] = {}
+            parcels = [parcel for parcel in parcels if not parcel.is_repeat(in_batch)]
         try:
             if parcels:
                 system.sync_all([parcel.write(stack) for parcel in parcels])
@@ -52,9 +53,17 @@ class _Parcel:
         self.final = f"{self._to}/new/{self._name}"
         self.boxes = [f"{self._to}/new", *([f"{self._from}/sent"] if self._from else [])]
 
-    def was_delivered(self) -> bool:
+    def is_repeat(self, in_batch: dict[str, Envelope]) -> bool:
         # In the order that mail moves, so that a reader cannot carry it past us.
-        return os.path.exists(self.final) or os.path.exists(f"{self._to}/cur/{self._name}")
+        earlier = read_if_sound(self.final) or read_if_sound(f"{self._to}/cur/{self._name}")
+        earlier, ours = earlier or in_batch.get(self.final), self._envelope
+        in_batch[self.final] = ours
+        if earlier and (earlier.sender, earlier.to) != (ours.sender, ours.to):
+            raise Refused(
+                f"The id {ours.id} is taken by mail from {earlier.sender} to {earlier.to}. "
+                "Choose another."
+            )
+        return earlier is not None
 
     def write(self, stack: ExitStack) -> int:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL

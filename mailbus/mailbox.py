@@ -212,7 +212,7 @@ class Mailbox:
         )
 
 
-def batches(claims: Iterator[Mail], size: int) -> Iterator[list[Mail]]:
+def batches(claims: Iterator[Mail], size: int) -> Generator[list[Mail], None, None]:
     """Group claims. A group is acknowledged when the next is asked for, and else released."""
     batch: list[Mail] = []
     try:

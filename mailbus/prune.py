@@ -22,7 +22,7 @@ def prune(
 ) -> Iterator[str]:
     """Remove what is past its age, and yield each path.
 
-    `keep` has addresses and message ids to leave alone. `ended` has the ids of requests that
+    `keep` has addresses whose mail is left alone. `ended` has the ids of requests that
     will never be answered, and so need not be kept for that.
     """
     cutoff = time.time() - older_than_seconds
@@ -68,9 +68,9 @@ def _old_mail(folder: str, cutoff: float, settled: set[str], keep: Collection[st
             if box == "cur" and os.path.lexists(f"{folder}/new/{name}"):
                 continue  # Claimed, but not acknowledged.
             envelope = store.read_if_sound(path)
-            if envelope is None or envelope.id in keep or envelope.sender in keep:
+            if envelope is None or (envelope.expects_answer and envelope.id not in settled):
                 continue
-            if envelope.to not in keep and (not envelope.expects_answer or envelope.id in settled):
+            if not any(end.partition("@")[0] in keep for end in (envelope.sender, envelope.to)):
                 old.append(path)
     return old
 

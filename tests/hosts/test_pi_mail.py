@@ -317,6 +317,25 @@ def test_a_hung_broker_never_freezes_pi_and_an_error_means_not_sent(world, model
     assert [mail.envelope.body for mail in peer.receive()] == ["in time"]
 
 
+def test_events_in_the_instant_of_a_brokers_death_do_not_freeze_pi(world, pi, peer):
+    pi.extension(
+        "killer",
+        """export default (pi) => pi.registerCommand("kill", { handler: async (pid) => {
+          process.kill(Number(pid), "SIGKILL");
+          // Pi's thread sleeps, so that it writes to the dead socket before it hears of its end.
+          Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
+          for (let n = 0; n < 20; n++) {
+            pi.setSessionName(`name ${n}`);
+            await new Promise((next) => process.nextTick(next));
+          }
+        }});""",
+    )
+    session = pi.rpc()
+    session.run("hello")
+    session.submit(f"/kill {world.brokers()[session.address]}")
+    assert peer.request(session.address, "still there?").body == "ok"
+
+
 def test_a_broker_that_cannot_start_is_reported_once(world, pi):
     (world.path / "file").touch()
     session = pi.rpc(env={"MAILBUS_ROOT": str(world.path / "file")})

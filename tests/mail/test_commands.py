@@ -253,3 +253,13 @@ for module in pkgutil.walk_packages(mailbus.__path__, "mailbus."):
 print("broker" in sys.modules)
 """
     assert world.run(sys.executable, "-c", script).stdout == "False\n"
+
+
+def test_an_id_that_other_mail_has_is_refused_and_never_dropped(make_mailbox):
+    alice, bob = make_mailbox("alice"), make_mailbox("bob")
+    alice.send("bob", "first", id="job-1")
+    alice.send("far@one", "first", id="job-2")
+    with pytest.raises(Refused, match="is taken by mail from alice"):
+        bob.send("bob", "second", id="job-1")
+    with pytest.raises(Refused, match="to far@one"):
+        alice.send("far@two", "second", id="job-2")

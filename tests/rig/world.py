@@ -76,7 +76,11 @@ class World:
         for cleanup in reversed(self._cleanups):
             cleanup()
         brokers = list(self.brokers().values())
+        panes = self.tmux("list-panes", "-aF#{?pane_dead,,#{pane_pid}}", check=False).split()
         self.tmux.stop()
+        for pid in panes:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(int(pid), signal.SIGKILL)
         for process in self._started:
             if process.poll() is None:
                 with suppress(ProcessLookupError, PermissionError):

@@ -30,6 +30,7 @@ export async function socketOf(child: ChildProcess, address: string): Promise<st
 export class Connection {
   /** Set when a call has run out of time, until the broker is heard from again. */
   stalled = false;
+  private closed = false;
   private count = 0;
   private answers = new Map<number, { resolve(value: any): void; reject(error: Error): void }>();
   private partial = "";
@@ -44,6 +45,7 @@ export class Connection {
     this.socket.on("data", (chunk: string) => this.read(chunk));
     this.socket.on("error", () => {});
     this.socket.on("close", () => {
+      this.closed = true;
       for (const answer of this.answers.values()) answer.reject(new Lost("the broker has gone"));
       onClose();
     });
@@ -54,7 +56,8 @@ export class Connection {
   }
 
   call(call: string, args: object = {}, signal?: AbortSignal): Promise<any> {
-    if (this.socket.destroyed) return Promise.reject(new Lost("the broker has gone"));
+    // Not `socket.destroyed`, which comes before anyone has been told, so a retry would spin.
+    if (this.closed) return Promise.reject(new Lost("the broker has gone"));
     if (signal?.aborted) return Promise.reject(signal.reason);
     const id = ++this.count;
     const cancel = () => {
