@@ -37,9 +37,10 @@ def rows():
             ours, bare = asyncio.run(_time_wakes(sender, others))
             title = f"send to remote wake, {count} nodes"
             yield Row(title, "ms", ours, bare, "bare nats-py", at_most=5, by="difference")
-            local, relayed = _rate(sender, []), _rate(sender, others)
-            title = f"relay throughput, {count} nodes"
-            yield Row(title, "messages/s", relayed, local, "local send --jsonl", at_least=0.5)
+            local = _rate(sender, [])
+            for what, backlog in (("relay alone", True), ("send --jsonl and relay", False)):
+                title, rate = f"{what}, {count} nodes", _rate(sender, others, backlog=backlog)
+                yield Row(title, "messages/s", rate, local, "local send --jsonl", at_least=0.5)
 
 
 async def _time_wakes(sender, others):
@@ -68,13 +69,18 @@ async def _time_wakes(sender, others):
     return [1000 * statistics.median(samples[len(others) :]) for samples in (ours, bare)]
 
 
-def _rate(sender, others):
-    """From the start of one `send --jsonl` until all is in its inbox: a local one, or others'."""
+def _rate(sender, others, *, backlog=False):
+    """Until all is in its inbox, a local one or others'. A `backlog` is sent before the start."""
+    if backlog:
+        sender.relay.kill()
     inboxes = [(f"inbox@{node.name}", node) for node in others] or [("inbox", sender)]
     recipients = [inboxes[number % len(inboxes)] for number in range(MESSAGES)]
     lines = "".join(f"{json.dumps({'to': to, 'body': _BODY})}\n" for to, _ in recipients)
     began = time.perf_counter()
     sent = sender.mailbus("send", "--jsonl", input=lines).stdout.split()
+    if backlog:
+        sender.relay.start().wait_for("Joined")
+        began = time.perf_counter()
     for message_id, (_, node) in list(zip(sent, recipients, strict=True))[-len(inboxes) :]:
         last = node.root / "inbox/new" / node.mailbox().store.name(message_id)
         while not last.exists():

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Mapping
 
-from mailbus import delivery, files, store
+from mailbus import delivery, files, ids, store
 from mailbus.envelope import Envelope
 from mailbus.errors import BadEnvelope, Refused, explain
 from mailbus.inbox import Warn
@@ -70,12 +70,25 @@ class Inbound:
 
     def _admit(self, mail: Envelope, milliseconds: int) -> Envelope:
         """What to deliver for this mail: itself, or its bounce."""
-        if mail.to in self._exposed or self._answers_ours(mail):
+        if mail.to not in self._exposed and not self._answers_ours(mail):
+            problem = f"that node does not expose {mail.to}"
+        elif self._id_is_taken(mail):
+            problem = f"{mail.to} has other mail with the id {mail.id}"
+        else:
             self._store.name(mail.id, milliseconds)  # Readers go by name, so this keeps the order.
             return mail
         if mail.kind == "reply":
-            raise BadEnvelope(f"it is a reply to nothing that {mail.to} sent to {mail.sender}")
-        return frames.bounce(mail, f"that node does not expose {mail.to}.")
+            raise BadEnvelope(f"it is a reply from {mail.sender} that {mail.to} did not ask for")
+        return frames.bounce(mail, f"{problem}.")
+
+    def _id_is_taken(self, mail: Envelope) -> bool:
+        """Two nodes may choose one id, and the second's mail would pass for a duplicate."""
+        if ids.milliseconds_of(mail.id) is not None or not self._store.known_name(mail.id):
+            return False
+        boxes = [f"{self._store.folder(mail.to)}/{box}" for box in ("new", "cur")]
+        path = self._store.find(mail.id, boxes, thorough=False)
+        other = store.read_if_sound(path) if path else None
+        return other is not None and other.sender != mail.sender
 
     def _answers_ours(self, reply: Envelope) -> bool:
         sent = [f"{self._store.folder(reply.to)}/sent"]

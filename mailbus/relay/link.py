@@ -1,6 +1,7 @@
 """A connection to the server, which is made anew whenever it fails."""
 
 import asyncio
+import logging
 import signal
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
@@ -221,6 +222,8 @@ def run(service: Coroutine[Any, Any, None]) -> None:
         with suppress(asyncio.CancelledError):
             await task
 
+    # It warns of how the client handles the end of every TLS connection.
+    logging.getLogger("asyncio").setLevel(logging.ERROR)
     asyncio.run(main())
 
 

@@ -1,8 +1,12 @@
 """Mail between roots, through a real server."""
 
+import asyncio
 import json
 import os
+import shutil
+import tempfile
 import threading
+from pathlib import Path
 
 from mailbus.envelope import MAX_BODY, compose
 from mailbus.relay import frames
@@ -28,8 +32,18 @@ def test_a_request_is_answered_and_exposed_addresses_are_listed(nodes):
     assert desk.relay.process.wait() == 0
 
 
-def test_10000_arrive_once_and_in_order_while_everything_is_killed(server, nodes):
-    desk, lab = nodes
+def roomy_folder(world):
+    """In memory if possible: some disks take longer to delete 20,000 files than the test takes."""
+    has_memory = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 1 << 28
+    folder = Path(tempfile.mkdtemp(dir="/dev/shm" if has_memory else world.path))
+    world.at_exit(lambda: shutil.rmtree(folder, ignore_errors=True))
+    return folder
+
+
+def test_10000_arrive_once_and_in_order_while_everything_is_killed(world, server):
+    folder = roomy_folder(world)
+    desk = Node(server, "desk", folder / "desk").join()
+    lab = Node(server, "lab", folder / "lab").join("inbox")
     sender, arrived, total = desk.mailbox(), [], 10_000
     victims = [desk.relay, server, lab.relay] * 2
     share = total // len(victims) + 1
@@ -96,6 +110,10 @@ def test_what_cannot_be_delivered_comes_back_failed(nodes):
     assert lab.mailbox().store.addresses() == ["inbox", "private"]
     assert not list(lab.mailbox("private").peek())
 
+    lab.mailbox("private").send("inbox", "here first", id="job-1")
+    clash = desk.mailbus("send", "inbox@lab", "second", "--id=job-1", "--wait", code=3)
+    assert "has other mail with the id job-1" in clash.stdout
+
 
 def test_a_reply_gets_in_only_from_whom_we_asked_and_is_never_bounced(server, nodes):
     desk, lab = nodes
@@ -157,6 +175,15 @@ def test_an_inbox_that_cannot_be_written_loses_nothing(server, nodes):
 
 def test_a_full_server_loses_nothing(world):
     server = Server(world, config='jetstream { store_dir: "store", max_file_store: 100KB }')
+
+    async def create_stream_as_an_operator():
+        async with server.client() as client:
+            subjects = ["mailbus.mail.*.*", "mailbus.pool.*.*"]
+            await client.jetstream().add_stream(
+                name="MAILBUS", subjects=subjects, retention="workqueue", description="ours"
+            )
+
+    asyncio.run(create_stream_as_an_operator())
     desk, lab = Node(server, "desk").join(), Node(server, "lab")
     bodies = [letter * 60_000 for letter in "abc"]
     for body in bodies:

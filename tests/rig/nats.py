@@ -140,7 +140,7 @@ class Node:
         self.folder.mkdir()
         self.root = root or self.folder / "root"
         self._options = {"env": {"MAILBUS_ROOT": str(self.root)}, "cwd": self.folder}
-        self._workers = []
+        self.relay, self._workers = None, []
         self.world.at_exit(self._stop)
 
     def join(self, *exposed, wait=True):
@@ -187,8 +187,8 @@ class Node:
 
     def _stop(self):
         """A worker's sweeper and the brokers are in no process group that the world knows."""
-        for worker in self._workers:
-            worker.kill()
+        for service in filter(None, (*self._workers, self.relay)):
+            service.kill()
         until(lambda: not self.own("jobs"), "the jobs to be swept")
         for path in self.own("brokers"):
             record = path.suffix == ".json" and files.read_record(str(path))
