@@ -18,6 +18,9 @@ from tests.rig.model import Call, Gate
 from tests.rig.world import until
 
 RESULT = "[delegate] Result from"
+PATCH = "*** Begin Patch\n*** Add File: made.txt\n+x\n*** End Patch\n"
+# Only a model that Codex knows has apply_patch.
+WITH_PATCHES = {"model": "gpt-5.5", "notice": {"model_migrations": {"gpt-5.5": "gpt-6-sol"}}}
 
 
 @pytest.fixture
@@ -37,6 +40,11 @@ def descendants(pid):
     for one in found:
         found += [child for child, parent in parents.items() if parent == one]
     return found[1:]
+
+
+def app_server_among(pids):
+    command = lambda pid: subprocess.getoutput(f"ps -ww -o args= -p {pid}")  # noqa: E731
+    return next(pid for pid in pids if " app-server " in command(pid))
 
 
 def test_a_delegate_has_its_model_level_and_role_and_a_long_task_whole(world, model, codex):
@@ -88,6 +96,30 @@ def test_the_result_waits_for_a_subagent(world, model, codex):
     assert (world.project / "errand.txt").read_text() == "run"
 
 
+def test_the_result_waits_for_a_goal(world, model, codex):
+    answers = iter(
+        [
+            Call("goals::create_goal", {"objective": "Finish."}),
+            "Half way.",
+            Call("goals::update_goal", {"status": "complete"}),
+            "All done.",
+        ]
+    )
+    model.on("", lambda _: next(answers))
+    assert world.mailbus("delegate", "scout", "the job", "--wait").stdout == "All done.\n"
+
+
+def test_a_delegate_answers_though_its_broker_dies_mid_run(world, model, codex):
+    gate = model.on("the job", Gate("Still here."))
+    status = world.delegate("scout", "the job")
+    gate.reached()
+    world.kill_broker(status["id"])
+    gate.open()
+    assert world.outcome(status["id"])["body"] == "Still here."
+    until(lambda: not world.tmux.windows(), "auto-exit")
+    assert len(model.requests) == 1
+
+
 def test_an_untrusted_folder_is_left_to_a_person(world, model, codex):
     codex.configure(projects={})
     status = world.delegate("scout", "the job")
@@ -97,6 +129,21 @@ def test_an_untrusted_folder_is_left_to_a_person(world, model, codex):
     window.wait_for("Trust this folder?")
     window.press("Enter")
     assert world.outcome(status["id"])["status"] == "done"
+
+
+def test_a_worktree_has_its_repositorys_trust(world, model, codex):
+    world.run("git", "init")
+    world.run("git", "-c", "user.name=a", "-c", "user.email=a@b", "commit", "--allow-empty", "-mx")
+    model.on("the job", codex.write_file("made.txt", "x"))
+    status = world.delegate("scout", "the job", "--worktree", "side")
+    assert "made.txt" in world.outcome(status["id"])["changes"]
+    assert status["id"] not in (codex.folder / "config.toml").read_text()
+
+
+def test_a_task_that_the_model_is_still_at_ends_at_its_deadline(world, model, codex):
+    model.on("the job", Gate())
+    outcome = world.outcome(world.delegate("scout", "the job", "--deadline", 4)["id"])
+    assert outcome["status"] == "failed" and "deadline" in outcome["body"]
 
 
 def test_the_address_outlasts_compact_clear_and_resume_but_not_new(world, model, codex):
@@ -166,7 +213,7 @@ def test_a_command_in_the_shell_counts_as_the_session(world, model, codex):
     assert mail["from"] == session.address
 
 
-@pytest.mark.parametrize("how", ["pane", "relay"])
+@pytest.mark.parametrize("how", ["pane", "relay", "app-server"])
 def test_nothing_is_left_behind(world, model, codex, how):
     gate = model.on("get busy", Gate())
     session = codex.terminal("get busy")
@@ -177,7 +224,7 @@ def test_nothing_is_left_behind(world, model, codex, how):
     if how == "pane":
         world.tmux("kill-pane", "-t", session.pane)
     else:
-        os.kill(relay, signal.SIGKILL)
+        os.kill(relay if how == "relay" else app_server_among(processes), signal.SIGKILL)
     until(lambda: not any(system.is_running(*one) for one in processes.items()), "all to end")
     assert not list(codex.folder.glob("app-server-*/*.sock"))
 
@@ -203,6 +250,22 @@ def test_the_fence_holds_a_tool_call_through_escape_and_a_killed_broker(world, m
     model.wait_for(MARK.strip())
 
 
+def test_a_patch_is_formatted_and_a_read_only_run_is_not(world, model, codex):
+    formatter = Formatter(world)
+    codex.configure(**WITH_PATCHES)
+
+    def save_meanwhile(_request):
+        (world.project / "saved.txt").write_text("by a person")
+        return Call("session_mail_list")
+
+    model.on("just look", save_meanwhile)
+    status = world.delegate("scout", "just look", "--wait", "--no-auto-exit")
+    assert not formatter.is_waiting()
+    model.on("now patch", Call("apply_patch", PATCH))
+    world.mailbus("resume", status["id"], "now patch")
+    assert formatter.started().files == ["./made.txt"]
+
+
 def test_the_fence_fails_closed(world, model, codex):
     gate = model.on("write it", Gate(codex.write_file("made.txt", "x")))
     codex.terminal("write it")
@@ -216,9 +279,8 @@ def test_the_fence_fails_closed(world, model, codex):
 
 def test_a_restriction_hides_tools_and_denies_those_it_cannot_hide(world, model, codex):
     world.agent("reader", "You read.", host="codex", tools=["Read", "Bash"])
-    patch = "*** Begin Patch\n*** Add File: made.txt\n+x\n*** End Patch\n"
-    codex.configure(model="gpt-5.5", notice={"model_migrations": {"gpt-5.5": "gpt-6-sol"}})
-    model.on("the job", Call("apply_patch", patch))
+    codex.configure(**WITH_PATCHES)
+    model.on("the job", Call("apply_patch", PATCH))
     model.on("does not have the tool apply_patch", codex.shell("echo the shell works"))
     world.delegate("reader", "the job", "--wait")
     request = model.wait_for("the shell works")

@@ -40,7 +40,7 @@ def main(codex: str, *args: str) -> int:
                 stderr=log,
                 start_new_session=True,
             )
-        screen = subprocess.Popen(program.screen_command(codex, list(args), path))
+        screen = subprocess.Popen([codex, "--remote", f"unix://{path}", *args])
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the screen.
 
         import asyncio

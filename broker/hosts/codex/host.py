@@ -2,6 +2,8 @@
 
 import json
 import os
+from contextlib import suppress
+from typing import Any
 
 from broker.caller import Caller
 from broker.delegation.agent import Agent
@@ -46,6 +48,10 @@ class CodexHost(Host):
         delegation, args = job.delegation, [_program(caller)]
         if job.session_file and os.path.exists(job.session_file):
             args += ["resume", threads.id_in(job.session_file)]
+        tree = delegation.worktree
+        if not threads.is_trusted(_config(caller), tree.repository if tree else delegation.cwd):
+            # Named, it is asked about. A remote screen would ask of a trusted worktree too.
+            args += ["--cd", delegation.cwd]
         if delegation.model:
             args.append(f"--model={delegation.model}")
         if delegation.thinking:
@@ -58,6 +64,14 @@ class CodexHost(Host):
 
     def wrap(self, args: list[str]) -> list[str]:
         return program.under_relay(args)
+
+
+def _config(caller: Caller) -> dict[str, Any]:
+    import tomllib
+
+    with suppress(OSError, ValueError), open(f"{program.home(caller)}/config.toml", "rb") as file:
+        return tomllib.load(file)
+    return {}
 
 
 def _program(caller: Caller) -> str:

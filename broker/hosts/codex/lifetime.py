@@ -36,8 +36,8 @@ async def run(
     for number in (signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, over.set)
     server_died = False
+    server = await AppServer.of(server_process)
     try:
-        server = await AppServer.of(server_process)
         relay = Relay(store, desk, server, Screen(), delegation_id, over.set)
         async with relay.serving(listener):
             served = asyncio.create_task(server.serve(relay.from_server))
@@ -50,6 +50,7 @@ async def run(
             screen_process.terminate()
     finally:
         screen_process.terminate()
+        server.close()
         await end_group(server_process.pid, system.start_time(server_process.pid))
         code = await asyncio.to_thread(screen_process.wait)
     if not relay.welcome:

@@ -52,7 +52,9 @@ def with_mailbus(codex: list[str], args: list[str]) -> tuple[list[str], dict[str
     for name in names:
         if name in _REFUSED:
             raise Refused(f"Codex cannot have {name} under mailbus: {_REFUSED[name]}.")
-    return under_relay([*codex, *args]), {}
+    # Without a folder, a remote screen neither asks for trust nor lists sessions by folder.
+    folder = [] if {"-C", "--cd"} & set(names) else ["--cd", os.getcwd()]
+    return under_relay([*codex, *folder, *args]), {}
 
 
 def home(caller: "Caller") -> str:
@@ -74,13 +76,6 @@ def server_command(codex: str, args: list[str]) -> list[str]:
         hook = f'type="command", command={run}, timeout={_HOOK_SECONDS}, onFailure="block"'
         command += ["-c", f"hooks.{event}=[{{hooks=[{{{hook}}}]}}]"]
     return command
-
-
-def screen_command(codex: str, args: list[str], socket: str) -> list[str]:
-    # Without a folder, a remote screen neither asks for trust nor lists sessions by folder.
-    has_folder = any(name in ("-C", "--cd") for name, _ in _read(args))
-    folder = [] if has_folder else ["--cd", os.getcwd()]
-    return [codex, "--remote", f"unix://{socket}", *folder, *args]
 
 
 def _read(args: list[str]) -> Iterator[tuple[str, str]]:

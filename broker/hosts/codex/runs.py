@@ -85,6 +85,8 @@ class Runs:
             self._status_changed(params["threadId"], params["status"])
         elif method == "item/started":
             self._item_started(params["item"], is_own=is_own)
+        elif method == "item/commandExecution/terminalInteraction":
+            self._broker.report("used_tool", read_only=False)
         elif method == "item/completed":
             self._item_completed(params["item"], is_own=is_own)
         elif method == "turn/started" and is_own:

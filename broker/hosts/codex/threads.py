@@ -40,7 +40,8 @@ def id_in(session_file: str) -> str:
 
 
 def is_our_hook(hook: Json) -> bool:
-    return hook["source"] == "sessionFlags" and hook.get("command", "").startswith(program.HOOK)
+    command: str = hook.get("command", "")
+    return command.startswith(program.HOOK)
 
 
 def trust_for_hooks(listed: Json) -> Json:
@@ -54,8 +55,7 @@ def is_trusted(config: Json, cwd: str) -> bool:
     projects = config.get("projects") or {}
     folders = (cwd, os.path.realpath(cwd), settings.checkout_of(cwd), settings.project_of(cwd))
     levels = (projects.get(folder, {}).get("trust_level") for folder in folders)
-    first: str = next(filter(None, levels), "")
-    return first == "trusted"
+    return bool(next(filter(None, levels), None) == "trusted")
 
 
 def shell_settings(store: Store, address: str | None) -> Json:
