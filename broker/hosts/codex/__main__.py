@@ -12,6 +12,7 @@ import sys
 
 from broker import endpoint
 from broker.hosts.codex import program
+from broker.hosts.codex.terminal import Terminal
 from mailbus import files
 from mailbus.errors import Refused, explain
 from mailbus.store import Store
@@ -30,6 +31,7 @@ def main(codex: str, *args: str) -> int:
     listener.bind(path)
     listener.listen()
     ours = {program.DESK: desk, "MAILBUS_PYTHON": sys.executable, "MAILBUS_ROOT": store.root}
+    terminal = Terminal()
     try:
         with open(f"{desk}/log", "wb") as log:
             server = subprocess.Popen(
@@ -47,7 +49,7 @@ def main(codex: str, *args: str) -> int:
 
         from broker.hosts.codex.lifetime import run
 
-        return asyncio.run(run(store, desk, listener, server, screen, delegation_id))
+        return asyncio.run(run(store, desk, listener, server, screen, terminal, delegation_id))
     except FileNotFoundError as error:
         if error.filename == codex:
             raise Refused(program.MISSING) from None

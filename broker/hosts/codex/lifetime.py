@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socket
+from contextlib import suppress
 from pathlib import Path
 from subprocess import Popen
 
@@ -13,6 +14,7 @@ from broker.hosts.codex import probe
 from broker.hosts.codex.app_server import AppServer
 from broker.hosts.codex.relay import Relay
 from broker.hosts.codex.screen import Screen
+from broker.hosts.codex.terminal import Terminal
 from mailbus import system
 from mailbus.errors import Refused
 from mailbus.processes import end_group, process_exit
@@ -26,6 +28,7 @@ async def run(
     listener: socket.socket,
     server_process: Popen[bytes],
     screen_process: Popen[bytes],
+    terminal: Terminal,
     delegation_id: str | None,
 ) -> int:
     """Returns the screen's exit code."""
@@ -53,11 +56,12 @@ async def run(
         server.close()
         await end_group(server_process.pid, system.start_time(server_process.pid))
         code = await asyncio.to_thread(screen_process.wait)
+        terminal.restore()
     if not relay.welcome:
         await probe.check_version(Caller(os.getcwd(), dict(os.environ)))
-    if relay.sessions.last_thread_id and not delegation_id:
-        # The screen has just named our socket, which goes with us.
-        print(f"With mailbus, that is: mailbus run codex resume {relay.sessions.last_thread_id}")
+    if (thread_id := relay.sessions.last_thread_id) and not delegation_id:
+        with suppress(OSError):  # The screen's own hint names our socket, which goes with us.
+            print(f"To resume with mailbus: mailbus run codex resume {thread_id}", flush=True)
     if server_died:
         said = Path(desk, "log").read_text(errors="replace")[-1000:]
         raise Refused(f"Codex's app-server ended.\n{printable(said).strip()}")
