@@ -1,4 +1,4 @@
-"""The fence's costs. Run with `python -m benchmarks.fence`."""
+"""The fence's costs."""
 
 import asyncio
 import statistics

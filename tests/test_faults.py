@@ -1,0 +1,52 @@
+"""The short form of the soak, and nonsense on the broker's socket."""
+
+import json
+import socket
+from contextlib import closing, suppress
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from broker import client
+from mailbus.store import Store
+from tests.soak import soak
+
+CALLS = "delegate resume status wait collected close check hand_over attach expect_client".split()  # noqa: SIM905
+NAMES = "id ids asked caller attend seconds task pid address host cwd env agent".split()  # noqa: SIM905
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-1, 1) | st.sampled_from(["", "user", "../x", "\0"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(NAMES), inner),
+    max_leaves=6,
+)
+MESSAGES = st.fixed_dictionaries(
+    {"call": st.sampled_from(CALLS)}, optional={"id": VALUES, "args": VALUES}
+) | st.dictionaries(st.sampled_from(["id", "cancel", "error", "result"]), VALUES)
+LINES = (
+    st.binary(max_size=20)
+    | st.just(b"[" * 9999)
+    | (MESSAGES | VALUES).map(lambda v: json.dumps(v).encode())
+)
+
+
+def test_a_short_soak(world):
+    report = soak(world, seed=1, delegations=60, messages=3000)
+    assert report["outcomes"]["done"] and len(report["faults"]) >= 3
+
+
+def test_nonsense_on_the_socket_harms_nothing(world, held):
+    status = world.delegate("held", "go")
+    run, broker = held.started(), world.brokers()["user"]
+
+    @settings(max_examples=300, suppress_health_check=list(HealthCheck))
+    @given(st.lists(LINES, max_size=4))
+    def send(lines):
+        with closing(client.connect(Store(), "user")) as connection, suppress(ConnectionError):
+            connection.sendall(b"\n".join(lines) + b"\n")
+            connection.shutdown(socket.SHUT_WR)
+            for answer in connection.makefile("rb"):
+                assert json.loads(answer).keys() & {"result", "error"}
+
+    send()
+    assert world.brokers() == {"user": broker}
+    run.finish()
+    assert world.outcome(status["id"])["body"] == "the answer"
