@@ -6,7 +6,7 @@ import statistics
 import time
 import uuid
 
-from benchmarks.harness import Row, medians, report
+from benchmarks.harness import Row, medians
 from broker.client import Client
 from mailbus.store import Store
 from tests.rig.claude import READY, Claude
@@ -36,16 +36,19 @@ def _first_request(world, model):
 
     def delegate(task):
         asked = {"agent": "scout", "task": task}
-        return broker.call("delegate", asked=asked, caller=caller, attend=False)["name"]
+        broker.call("delegate", asked=asked, caller=caller, attend=False)
+
+    def leftovers():
+        return world.brokers(), [*map(world.tmux.screen, world.tmux.windows().values())]
 
     def timed(start):
         def trial():
             task, began = str(uuid.uuid4()), time.perf_counter()
-            start(task)
+            pane = start(task)
             took = model.wait_for(task).at - began
-            for pane in filter(None, [world.tmux.windows().get("claude")]):
+            if pane:
                 world.tmux("kill-pane", "-t", pane)
-            until(lambda: len(world.tmux.windows()) == len(world.brokers()) == 1, "its end")
+            until(lambda: len(world.tmux.windows()) == len(world.brokers()) == 1, leftovers)
             return took * 1000
 
         return trial
@@ -94,7 +97,3 @@ def _open_fence(world, model, claude):
     figures = medians(5, timed(fenced), timed(bare))
     measure = "Claude Code tool call, at an open fence"
     return Row(measure, "ms", *figures, ALONE, at_most=10, by="difference")
-
-
-if __name__ == "__main__":
-    report(rows())

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -100,10 +101,38 @@ def test_a_subagents_end_is_not_the_result(world, model, claude):
     assert world.outcome(status["id"])["body"] == "The real answer."
 
 
-def test_the_deadline_stops_a_turn(world, model, claude):
+def test_the_deadline_ends_a_task(world, model, claude):
     model.on("the job", Gate())
     outcome = world.outcome(world.delegate("scout", "the job", "--deadline", 4)["id"])
     assert outcome["status"] == "failed" and "deadline" in outcome["body"]
+
+
+def test_a_failure_keeps_what_had_been_said(world, model, claude):
+    model.on("the job", ["Half way.", Call("Bash", {"command": "echo STEP-$((1+1))"})])
+    model.on("STEP-2", claude.failure("quota exhausted"))
+    body = world.outcome(world.delegate("scout", "the job")["id"])["body"]
+    assert "quota exhausted" in body and body.endswith("Half way.")
+
+
+def test_stopped_background_work_holds_no_result(world, model, claude):
+    def stop(request):
+        return Call("TaskStop", {"task_id": re.search(r"with ID: (\w+)", request.new)[1]})
+
+    model.on("the job", Call("Bash", {"command": f"cat {fifo(world)}", "run_in_background": True}))
+    model.on("running in background", stop)
+    assert world.outcome(world.delegate("scout", "the job")["id"])["status"] == "done"
+
+
+def test_a_further_task_joins_a_busy_delegate(world, model, claude):
+    gate = model.on("the job", Gate(Call("Bash", {"command": "echo STEP-$((1+1))"})))
+    model.on("one more thing", "Both done.")
+    status = world.delegate("scout", "the job")
+    gate.reached()
+    world.mailbus("resume", status["id"], "one more thing")
+    claude.window(status["id"], world.tmux.windows()[status["name"]]).wait_for("1 pending")
+    gate.open()
+    assert "one more thing" in model.wait_for("STEP-2").new
+    assert world.outcome(status["id"])["body"] == "Both done."
 
 
 def test_a_draft_keeps_the_window_open(world, model, claude):

@@ -20,6 +20,8 @@ from mailbus.errors import Refused
 
 _CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 
+_new_enough: set[tuple[str, int]] = set()
+
 
 class ClaudeHost(Host):
     name = "claude"
@@ -51,11 +53,7 @@ class ClaudeHost(Host):
     async def check(self, agent: Agent, caller: Caller) -> Agent:
         agent, claude = self.review(agent, caller), _program(caller)
         if caller.host != self.name:  # A parent that runs our mod is proof enough.
-            found = await asyncio.to_thread(
-                program_finding, caller, "claude", program.OLDEST, program.HOW_TO_GET
-            )
-            if found.level != "ok":
-                raise Refused(f"Claude Code {found.text}. {found.fix}")
+            await _check_version(claude, caller)
             await _check_signed_in(claude, caller)
         return agent
 
@@ -97,6 +95,17 @@ def _program(caller: Caller) -> str:
     if found := caller.which("claude"):
         return found
     raise Refused(program.MISSING)
+
+
+async def _check_version(claude: str, caller: Caller) -> None:
+    if (build := (os.path.realpath(claude), os.stat(claude).st_ctime_ns)) in _new_enough:
+        return
+    found = await asyncio.to_thread(
+        program_finding, caller, "claude", program.OLDEST, program.HOW_TO_GET
+    )
+    if found.level != "ok":
+        raise Refused(f"Claude Code {found.text}. {found.fix}")
+    _new_enough.add(build)
 
 
 async def _check_signed_in(claude: str, caller: Caller) -> None:

@@ -2,7 +2,7 @@
 // organization manages, that hook never reaches a user's mod.
 
 export class Background {
-  /** Work has ended since the model was last asked, so Claude Code has a notice queued for it. */
+  /** Work has ended, and the notice of that is still in Claude Code's queue. */
   hasUnreadNotice = false;
   /** By id, whether each may well never end, as a server does not. */
   private tasks = new Map<string, boolean>();

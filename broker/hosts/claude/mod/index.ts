@@ -82,6 +82,7 @@ async function linger($: any, signal: AbortSignal): Promise<void> {
 
 async function attach($: any, address: string): Promise<void> {
   let hello: any;
+  let registered: Promise<unknown> | undefined;
 
   async function describe() {
     const [cwd, model, sandbox] = await Promise.all([$.session.root(), $.session.model(), $.settings.read({ key: "sandbox" })]);
@@ -91,7 +92,10 @@ async function attach($: any, address: string): Promise<void> {
 
   const handlers: Handlers = {
     describe,
-    show: ({ how, items }) => (isSwapping ? "not-now" : mine.show(how, items)),
+    async show({ how, items }) {
+      await registered;
+      return isSwapping ? "not-now" : mine.show(how, items);
+    },
     notify: ({ text }) => claude.notify(text),
     abort: () => (mine.turnId ? $.turn.abort({ turnId: mine.turnId }) : mine.settle({ status: "stopped", text: mine.said })),
     update(view) {
@@ -114,7 +118,7 @@ async function attach($: any, address: string): Promise<void> {
     const offer = await connection.call("attach", { host: "claude", version, pid: hello.pid, address, file, name, caller });
     for (const command of offer.commands) commands.add(command.name);
     // Claude Code may refuse a tool or a command, and mail still works without it.
-    await Promise.all([
+    registered = Promise.all([
       $.env.set("MAILBUS_ADDRESS", offer.env.MAILBUS_ADDRESS),
       $.env.set("MAILBUS_ROOT", offer.env.MAILBUS_ROOT),
       ...(allowedTools?.length === 0 ? [] : offer.tools).map(({ name, description, parameters: inputSchema }: any) =>
@@ -130,6 +134,7 @@ async function attach($: any, address: string): Promise<void> {
   broker = new Broker(claude, [...PYTHON.relay, address, isInteractive ? "interactive" : "print"], handlers, introduce);
   const mine = (runs = new Runs(claude, broker, !isInteractive));
   await broker.open();
+  await registered;
 }
 
 export function register(on: any): void {
@@ -145,6 +150,11 @@ export function register(on: any): void {
     isInteractive = e.isInteractive;
     ownAddress = await $.env.get("MAILBUS_CLAUDE_ADDRESS");
     allowedTools = JSON.parse((await $.env.get("MAILBUS_CLAUDE_TOOLS")) ?? "null") ?? undefined;
+    if (allowedTools) {
+      on("tool.offer", async (_$: any, e: any, next: any) =>
+        (await broker.persist("offers", { rules: allowedTools, tool: e.tool })) ? next(e) : { isOffered: false },
+      );
+    }
     // Nothing that this session starts may take itself for the delegate.
     await Promise.all([$.env.set("MAILBUS_CLAUDE_ADDRESS", undefined), $.env.set("MAILBUS_SOCKET", undefined)]);
     await patiently($, attachTo(ownAddress ?? (await $.session.id())));
@@ -164,6 +174,10 @@ export function register(on: any): void {
     return loaded;
   });
 
+  on("session.end", (_$: any, e: any, next: any) => {
+    if (e.reason !== "clear" && e.reason !== "resume") broker.close();
+    return next(e);
+  });
   on("session.state", (_$: any, e: any, next: any) => {
     if (needsPerson !== (e.status === "waiting")) void broker?.report("needs_person", { needed: (needsPerson = !needsPerson) });
     return next(e);
@@ -174,6 +188,7 @@ export function register(on: any): void {
   });
   on("prompt.submit", (_$: any, e: any, next: any) => {
     if (PEOPLE.has(e.origin.kind)) runs.personTyped();
+    if (e.origin.kind === "task-notification") runs.background.hasUnreadNotice = false;
     return next(e);
   });
   on("prompt.mention", async ($: any, e: any, next: any) => {
@@ -185,20 +200,25 @@ export function register(on: any): void {
     if (!e.agentId) await runs.turnStarted(e.turnId);
     return next(e);
   });
-  on("turn.step", async function* ($: any, e: any, next: any) {
+  // Each hook that hears an event costs it time, so these match as narrowly as they can.
+  on("turn.step", { index: 0 }, async function* ($: any, e: any, next: any) {
     if (!e.agentId) effort = e.effort;
-    runs.stepping(e.agentId);
-    if (e.index === 0) await admit($, {}, next.signal);
+    await admit($, {}, next.signal);
     return yield* next(e);
   }).catch(async function* ($: any, e: any, next: any) {
     if (!next.called) await $.turn.abort({ turnId: e.turnId });
     return yield* next(e);
   });
-  on("session.append", { door: "response" }, (_$: any, e: any, next: any) => {
+  on("session.append", { door: "response", message: { content: { type: "text" } } }, (_$: any, e: any, next: any) => {
     const text = e.message.content.map((block: any) => block.text ?? "").join("");
     // What the provider said of a failure comes as a response that no request will carry.
     if (text && !e.agentId) runs[e.message.role ? "said" : "error"] = text;
     return next(e);
+  });
+  on("session.append", { door: "tool-result", origin: { tool: /^mcp__mailbus__/ } }, async (_$: any, e: any, next: any) => {
+    const stored = await next(e);
+    runs.resultStored(e.message.content[0].tool_use_id);
+    return stored;
   });
   on("session.append", { door: "queue" }, (_$: any, e: any, next: any) => {
     runs.background.queued(e.message.content[0]?.text ?? "");
@@ -212,12 +232,10 @@ export function register(on: any): void {
     return next(e);
   });
 
-  on("tool.offer", async (_$: any, e: any, next: any) => {
-    const isAllowed = !allowedTools || (await broker.persist("offers", { rules: allowedTools, tool: e.tool }));
-    const isOffered = isAllowed && !hiddenTools.includes(e.tool) && (await next(e)).isOffered;
-    // Without the second key, a tool that comes or goes would wait for the next compaction.
-    return { isOffered, ...(e.tool.startsWith(PREFIX) && { breakPromptCache: true }) };
-  });
+  on("tool.offer", { tool: /^mcp__mailbus__/ }, async (_$: any, e: any, next: any) => ({
+    isOffered: !hiddenTools.includes(e.tool) && (await next(e)).isOffered,
+    breakPromptCache: true, // Or a tool that comes or goes would wait for the next compaction.
+  }));
   on("tool.call", async ($: any, e: any, next: any) => {
     const { tool, command, subagent_type } = e;
     if (allowedTools) await broker.persist("check_call", { rules: allowedTools, tool, given: { command, subagent_type } });
@@ -235,7 +253,7 @@ export function register(on: any): void {
     const { tool, tool_use_id, agentId, requestMeta, ...given } = e;
     try {
       const { text, keys } = await patiently($, broker.call("tool", { name: tool.slice(PREFIX.length), arguments: given }, next.signal));
-      runs.keysInResults.push(...keys);
+      if (keys.length) runs.keysInResults.set(tool_use_id, keys);
       return { result: text };
     } catch (error: any) {
       return { deny: error.message };

@@ -16,7 +16,7 @@ export class Runs {
   stopStands = false;
   turnId?: string;
   background = new Background();
-  keysInResults: string[] = [];
+  keysInResults = new Map<string, string[]>();
   said = "";
   error = "";
   readonly transcript: Transcript;
@@ -71,15 +71,14 @@ export class Runs {
     await this.broker.report("started");
   }
 
-  /** The model is about to be asked, so the tools' results are in the conversation. */
-  stepping(agentId?: string): void {
-    if (!agentId) this.background.hasUnreadNotice = false;
-    if (this.keysInResults.length) this.transcript.record(this.keysInResults.splice(0));
+  resultStored(toolUseId: string): void {
+    const keys = this.keysInResults.get(toolUseId);
+    if (keys) this.transcript.record(keys);
   }
 
   async turnCompleted({ reason, answer, refusal }: any): Promise<void> {
     this.turnId = undefined;
-    this.keysInResults = [];
+    this.keysInResults.clear();
     await this.transcript.turnEnded(reason === "aborted");
     await this.transcript.confirmed();
     if (reason === "aborted") return this.settle({ status: "stopped", text: this.said });
