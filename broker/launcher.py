@@ -1,17 +1,27 @@
 """The first program in a delegate's pane. It fetches the command, the folder and the environment
 from the parent's broker, so that none of them is quoted, shown by `ps` or left on disk.
 
-Run as a script with no site packages, since its start-up is on every delegate's launch path.
+It is on every delegate's launch path, so it runs with no site packages and imports only what is
+built in: `json` and `socket` would triple its start-up.
 """
 
-import json
+from __future__ import annotations
+
+import _socket
+import marshal
 import os
-import signal
-import socket
 import sys
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _PANE_VARIABLES = ("TMUX", "TMUX_PANE", "TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION")
+
+
+def pack(plan: dict[str, Any]) -> str:
+    """A plan as the broker hands it over."""
+    return marshal.dumps(plan).hex()
 
 
 def main(socket_path: str, delegation_id: str) -> None:
@@ -19,9 +29,6 @@ def main(socket_path: str, delegation_id: str) -> None:
     env = plan["env"]
     if plan["in_pane"]:
         env |= {name: os.environ[name] for name in _PANE_VARIABLES if name in os.environ}
-    # Python ignores these, and an ignored signal is inherited.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
     try:
         os.chdir(plan["cwd"])
         if plan["broker"]:
@@ -32,24 +39,28 @@ def main(socket_path: str, delegation_id: str) -> None:
 
 
 def _fetch(socket_path: str, delegation_id: str) -> Any:
-    call = {"id": 1, "call": "hand_over", "args": {"id": delegation_id, "pid": os.getpid()}}
+    args = f'{{"id": "{delegation_id}", "pid": {os.getpid()}}}'
+    connection = _socket.socket(_socket.AF_UNIX)
     try:
-        with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as lines:
-            connection.connect(socket_path)
-            lines.readline()
-            connection.sendall(json.dumps(call).encode() + b"\n")
-            return json.loads(lines.readline())["result"]
-    except (OSError, ValueError, KeyError):
+        connection.connect(socket_path)
+        connection.sendall(f'{{"id": 1, "call": "hand_over", "args": {args}}}\n'.encode())
+        with open(connection.fileno(), "rb", closefd=False) as lines:
+            lines.readline()  # The greeting.
+            packed = lines.readline().split(b'"result": "')[1].split(b'"')[0]
+        return marshal.loads(bytes.fromhex(packed.decode()))
+    except (OSError, IndexError, ValueError, EOFError):
         # The launch is off, and nobody may know of this pane to clear it away.
         if "TMUX_PANE" in os.environ:
             os.execvp("tmux", ["tmux", "kill-pane", "-t", os.environ["TMUX_PANE"]])
         sys.exit("mailbus: the parent's broker has gone.")
+    finally:
+        connection.close()
 
 
 def _start_broker(command: list[str], address: str, env: dict[str, str]) -> None:
     """Start the delegate's own broker now, so that it loads while its host does."""
     order, writer = os.pipe()
-    os.write(writer, json.dumps({"address": address, "host_pid": os.getpid()}).encode() + b"\n")
+    os.write(writer, f'{{"address": "{address}", "host_pid": {os.getpid()}}}\n'.encode())
     streams: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, order, 0)]
     streams += [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
     os.posix_spawn(command[0], command, env, file_actions=streams, setsid=True)

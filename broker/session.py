@@ -188,6 +188,7 @@ class Session:
         self._chores.start(self.postbox.run())
         if self.postbox.has_runs:
             self._chores.start(self.conversation.run())
+            await asyncio.sleep(0)  # What is due goes out ahead of our answer.
         if self.postbox.ledger.unsent:
             self._broker.duties.start(self._answer(self.postbox.ledger.unsent[-1].status))
 

@@ -23,6 +23,8 @@ from tests.rig.model import Model
 from tests.rig.pi import Pi
 from tests.rig.world import World, until
 
+FAULTS = ["delegate", "delegate", "delegate's broker", "broker", "broker", "tmux"]
+
 
 def usage(pid):
     """Memory in MiB, descriptors and threads."""
@@ -101,7 +103,7 @@ class DelegationSoak:
         self._parent = pi.rpc()
         self._records = Records(Store(world.root))
         self._strangers = self._open_strangers()
-        self.faults = Counter()
+        self.faults, self._deck = Counter(), []
 
     def _open_strangers(self):
         """Windows that are not ours, with the ids and the name that ours have had."""
@@ -125,12 +127,11 @@ class DelegationSoak:
         )
 
     def _fault(self, spare_the_broker):
-        kinds = (
-            ["delegate"] * 4
-            + ["tmux", "delegate's broker"]
-            + ["broker"] * (0 if spare_the_broker else 2)
-        )
-        kind, pick = self._chance.choice(kinds), self._chance.random()
+        # Dealt from a deck, so that even a short run has every kind.
+        self._deck = self._deck or self._chance.sample(FAULTS, len(FAULTS))
+        kind, pick = self._deck.pop(), self._chance.random()
+        if kind == "broker" and spare_the_broker:
+            return
         self.faults[kind] += 1
         brokers = self._world.brokers()
         parents = brokers.pop(self._parent.address, None)

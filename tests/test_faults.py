@@ -30,7 +30,7 @@ LINES = (
 
 def test_a_short_soak(world):
     report = soak(world, seed=1, delegations=60, messages=3000)
-    assert report["outcomes"]["done"] and len(report["faults"]) >= 3
+    assert report["outcomes"]["done"] and len(report["faults"]) == 4
 
 
 def test_nonsense_on_the_socket_harms_nothing(world, held):

@@ -1,33 +1,23 @@
 """`run` and `broker`."""
 
-import os
-import signal
-
 import click
 
 from broker import hosts
-from mailbus.errors import Refused
+from broker.main import run_host
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
 @click.argument("host", type=click.Choice(hosts.PROGRAMS))
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 def run(host: str, args: tuple[str, ...]) -> None:
-    """Start an agent program with mailbus loaded, for this launch only.
+    """Start an agent program with mailbus loaded.
 
-    ARGS go to the program unchanged.
+    That lasts for this launch only. ARGS go to the program unchanged.
 
     \b
       mailbus run pi --continue
     """
-    program = hosts.part(host, "program")
-    command, env = program.with_mailbus([host], list(args))
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    try:
-        os.execvpe(command[0], command, os.environ | env)
-    except FileNotFoundError:
-        raise Refused(program.MISSING) from None
+    run_host(host, list(args))
 
 
 @click.command()

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal
 
+from broker import launcher
 from broker.delegation import tmux
 from broker.delegation.launch import Plan
 from broker.delegation.records import Records
@@ -17,13 +18,12 @@ from mailbus.processes import end_group
 
 Sighting = Literal["alive", "gone", "unknown"]
 
-_LAUNCHER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "launcher.py")
 _LAST_LINES = 15
 
 
 async def start(records: Records, delegation: Delegation, plan: Plan, socket: str) -> Place:
     """Start the launcher, which then asks the broker at `socket` for the plan."""
-    command = [sys.executable, "-I", "-S", _LAUNCHER, socket, delegation.id]
+    command = [sys.executable, "-I", "-S", launcher.__file__, socket, delegation.id]
     if plan.target:
         return await tmux.open_window(
             plan.target, delegation.id, delegation.name, command, delegation.cwd

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from broker import endpoint, hosts
+from broker import endpoint, hosts, launcher
 from broker.caller import Caller
 from broker.delegation import launch, places, worktree
 from broker.delegation.launch import Plan
@@ -121,7 +121,7 @@ class Starter:
                 opening = self._supervisor.duties.start(self._open(delegation, plan))
                 self._opening[delegation.id] = opening
 
-    async def hand_over(self, id: str, pid: int) -> dict[str, Any]:
+    async def hand_over(self, id: str, pid: int) -> str:
         """Give a launcher its plan, once its pane is on record: no delegate runs unrecorded."""
         if opening := self._opening.get(id):
             await asyncio.wait([opening])
@@ -129,7 +129,7 @@ class Starter:
         if not (delegation and plan and delegation.place and delegation.place.pid == pid):
             raise Refused("That launch is off.")
         del self._for_launchers[id]
-        return plan.for_launcher(delegation)
+        return launcher.pack(plan.for_launcher(delegation))
 
     def _offer(self, asked: dict[str, Any], caller: Caller, attend: Attend) -> Delegation:
         delegation = self._supervisor.remote.offer(asked, caller)

@@ -14,7 +14,7 @@ from mailbus.text import duration, one_line
 @common.json_option
 @common.pass_mailbox
 def list_addresses(mailbox: Mailbox, as_json: bool) -> None:
-    """List the addresses: who runs, what is unread, what other nodes expose."""
+    """List the addresses, here and on other nodes, with unread mail."""
     summaries = [history.summary(mailbox.store, address) for address in mailbox.store.addresses()]
     summaries.sort(key=lambda one: not one["running"])
     summaries += directory.summaries(mailbox.store)

@@ -148,7 +148,7 @@ class World:
         (info / "METADATA").write_text("Metadata-Version: 2.1\nName: plugin\nVersion: 1")
         (info / "entry_points.txt").write_text("[mailbus.plugins]\nplugin = plugin:register")
         command = self.bin / "mailbus"
-        command.write_text(f"#!{own}/bin/python\nfrom broker.cli import main\nmain()")
+        command.write_text(f"#!{own}/bin/python\nfrom broker.main import main\nmain()")
         command.chmod(0o755)
 
     def brokers(self):

@@ -2,8 +2,8 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING
 
+TYPE_CHECKING = False  # Spares `mailbus run` the import of typing.
 if TYPE_CHECKING:
     from broker.caller import Caller
 

@@ -127,9 +127,10 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
     across.mailbusFarewell = undefined;
   });
   // This follows every session_start handler, so all listeners are in place before any mail.
-  pi.on("resources_discover", () => {
+  pi.on("resources_discover", async () => {
     isReady = true;
-    void broker.report("ready");
+    await broker.report("ready");
+    setImmediate(runs.onScreen.resolve);
   });
   pi.on("session_info_changed", ({ name }) => broker.report("renamed", { name: name ?? "" }));
   pi.on("session_shutdown", async ({ reason }) => {

@@ -15,6 +15,8 @@ export class Runs {
   guarding = false;
   quitting = false;
   readonly transcript: Transcript;
+  /** Pi draws no run that starts before it has finished opening the session. */
+  readonly onScreen = Promise.withResolvers<void>();
   private lingering = false;
   private waking?: Promise<string>;
   private ourRun?: PromiseWithResolvers<void>;
@@ -84,6 +86,7 @@ export class Runs {
   }
 
   async show(how: string, items: Item[], ctx: ExtensionContext): Promise<string> {
+    await this.onScreen.promise;
     const isBusy = !ctx.isIdle();
     const promptIsComing = Date.now() - this.typedAt < 1000;
     const mayWake = !promptIsComing && (this.lingering || !exitsWhenIdle(ctx));

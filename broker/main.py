@@ -1,0 +1,33 @@
+"""The entry point of the `mailbus` command."""
+
+import os
+import sys
+
+from broker import hosts
+
+
+def main() -> None:
+    match sys.argv[1:]:
+        # Loading click would add a tenth to the start of every session.
+        case ["run", host, *args] if host in hosts.PROGRAMS:
+            run_host(host, args)
+        case _:
+            from broker import cli
+
+            cli.main()
+
+
+def run_host(host: str, args: list[str]) -> None:
+    """Become an agent program, with mailbus loaded."""
+    program = hosts.part(host, "program")
+    try:
+        command, env = program.with_mailbus([host], args)
+        os.execvpe(command[0], command, os.environ | env)
+    except Exception as error:
+        from mailbus.errors import Refused, explain
+        from mailbus.mailbox import to_stderr
+
+        if not isinstance(error, Refused | OSError):
+            raise
+        to_stderr(program.MISSING if isinstance(error, FileNotFoundError) else explain(error))
+        sys.exit(1)
