@@ -105,13 +105,7 @@ class Broker:
             self._host_expected = host_pid is not None
 
     async def _watch_inbox(self) -> None:
-        loop = asyncio.get_running_loop()
-
-        def wake() -> None:
-            if not self._worth_a_scan.is_set():
-                with suppress(RuntimeError):  # The loop has closed.
-                    loop.call_soon_threadsafe(self._worth_a_scan.set)
-
+        loop, wake = asyncio.get_running_loop(), watch.setter(self._worth_a_scan)
         with closing(watch.InboxWatch(self.mailbox.folder, wake)) as watcher:
             while True:
                 self._worth_a_scan.clear()

@@ -1,7 +1,6 @@
 """A host's session, attached to its broker: the host's events in, and the features' effects out."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -11,10 +10,11 @@ from broker.background import Signal, Tasks
 from broker.caller import Caller
 from broker.delegation.operations import DelegationOperations
 from broker.fence.session import SessionFence
-from broker.link import Link, inbound_as_dict
+from broker.host_hooks import HostHooks
+from broker.link import Link
 from broker.setup import Setup
 from broker.wire import Disconnected, Handler, Peer
-from mailbus import hooks, presence, system
+from mailbus import files, hooks, presence, system
 from mailbus.errors import Refused
 from mailbus.session.conversation import Conversation, Shown
 from mailbus.session.operations import MailOperations
@@ -55,7 +55,6 @@ class Session:
         self._chores = Tasks(broker.warn)
         self._changed = Signal()
         self._view: dict[str, Any] | None = None
-        self._is_ready = False
 
         only_to = self._assignment.only_to if self._assignment else ""
         me = presence.Presence(
@@ -73,6 +72,7 @@ class Session:
             notify=lambda text: self.link.notify(text, "warning"),
             on_change=self.refresh,
         )
+        self._host_hooks = HostHooks(broker.bus, self.postbox, broker.scan)
         self._setup = Setup(self.conversation, self.link, self._caller)
         self._tools: dict[str, Tool] = {}
         self._commands: dict[str, Command] = {}
@@ -165,12 +165,10 @@ class Session:
             "complete": self._complete,
             "declarations": self.declarations,
             "tool": self._call_tool,
-            "stored": self.conversation.stored,
+            "stored": self._stored,
             "admit": self._admit,
             "edited": self._fence.tool_edited,
-            hooks.SEND: self._hook_send,
-            hooks.REPLY: self._hook_reply,
-            hooks.SCAN: self._hook_scan,
+            **self._host_hooks.calls(),
         }
 
     async def _ready(self, running: bool = False, typed: bool = False) -> None:
@@ -179,7 +177,6 @@ class Session:
             self._typed()
         if running:
             await self._started()
-        self._is_ready = True
         self.postbox.open()
         await self.postbox.catch_up()
         await self._broker.supervisor.attach(self.conversation, self.link)
@@ -197,6 +194,12 @@ class Session:
         self.file = file
         if self._assignment:
             self._assignment.note_file(file)
+
+    def _stored(self, keys: list[str]) -> None:
+        if self.file:
+            with suppress(OSError):  # Hosts do not sync their files, and we are about to let go.
+                files.sync_path(self.file)
+        self.conversation.stored(keys)
 
     def _typed(self) -> None:
         self.conversation.typed()
@@ -277,37 +280,3 @@ class Session:
             {"value": value, "label": value.split()[-1], "description": description}
             for value, description in self._commands[name].complete(typed)
         ]
-
-    def _hook_send(self, expires: float, to: Any = None, body: Any = None) -> dict[str, Any]:
-        return self._emit_for_host(hooks.SEND, hooks.Send(to, body), expires)
-
-    def _hook_reply(
-        self,
-        expires: float,
-        to: Any = None,
-        inReplyTo: Any = (),
-        body: Any = None,
-        status: Any = "done",
-    ) -> dict[str, Any]:
-        requests = inReplyTo if isinstance(inReplyTo, list | str) else ()
-        return self._emit_for_host(hooks.REPLY, hooks.Reply(to, requests, body, status), expires)
-
-    def _emit_for_host(
-        self, hook: str, payload: hooks.Send | hooks.Reply, expires: float
-    ) -> dict[str, Any]:
-        if time.time() > expires:
-            raise Refused("Too late: the caller has been told that this failed.")
-        self._broker.bus.emit(hook, payload)
-        if payload.envelope:
-            return {"envelope": payload.envelope.as_dict()}
-        return {"error": payload.error} if payload.error else {}
-
-    def _hook_scan(self, handled: dict[str, bool]) -> dict[str, Any]:
-        """Take the host's word on what it has emitted, and return what it has still to emit."""
-        seen = [pair for pair in self.postbox.arrivals if pair[1].path in handled]
-        for _, inbound in seen:
-            inbound.handled |= handled[inbound.path]
-        self.postbox.sort(seen)
-        scanned = self._is_ready and self._broker.scan()
-        mail = [inbound_as_dict(inbound) for _, inbound in self.postbox.arrivals]
-        return {"scanned": scanned, "mail": mail}

@@ -102,6 +102,8 @@ def _modified(path: str) -> float:
 
 
 def _remove_address(root: Store, address: str) -> bool:
+    import shutil
+
     folder = root.folder(address)
     try:
         for box in (*BOXES, "bad"):
@@ -113,6 +115,8 @@ def _remove_address(root: Store, address: str) -> bool:
         return False
     presence.withdraw(root, address)
     files.remove(root.own("sessions", f"{address}.json"))
+    for kind in ("holds", "answered"):
+        shutil.rmtree(root.own(kind, address), ignore_errors=True)
     return True
 
 

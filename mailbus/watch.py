@@ -4,11 +4,15 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from watchdog import events
 from watchdog.observers import Observer
 
 from mailbus import files
+
+if TYPE_CHECKING:
+    import asyncio
 
 BACKSTOP = 5.0
 SOON = 0.05
@@ -20,6 +24,20 @@ _EVENTS: list[type[events.FileSystemEvent]] = [
     events.DirDeletedEvent,
     events.EventsLostEvent,
 ]
+
+
+def setter(event: "asyncio.Event") -> Callable[[], None]:
+    """A `wake` for a reader that waits in the running event loop."""
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+
+    def wake() -> None:
+        if not event.is_set():
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(event.set)
+
+    return wake
 
 
 class InboxWatch(events.FileSystemEventHandler):

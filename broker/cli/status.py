@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from broker.cli import shell as parent
-from broker.cli.shell import Shell
+from broker.shell import Shell
 from mailbus.cli import common
 from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox

@@ -13,6 +13,7 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple
 
+from broker import endpoint
 from broker.fence import arguments
 from broker.fence.ledger import Ledger, identify
 from broker.fence.schedule import Process
@@ -40,7 +41,7 @@ def start(order: Order) -> subprocess.Popen[bytes]:
         file.write(files.to_json(order))
         file.seek(0)
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            endpoint.python_module(__name__),
             stdin=file,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

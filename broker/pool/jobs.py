@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from broker.cli.shell import Shell
 from broker.delegation.records import UnknownDelegation
+from broker.shell import Shell
 from mailbus import files, ids, system
 from mailbus.envelope import compose
 from mailbus.mailbox import Mailbox

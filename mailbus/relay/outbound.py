@@ -24,14 +24,8 @@ class Outbound:
         self._addressed: set[str] = {link.node}
 
     async def run(self) -> None:
-        loop, woken = asyncio.get_running_loop(), asyncio.Event()
-
-        def wake() -> None:
-            if not woken.is_set():
-                with suppress(RuntimeError):  # The loop has closed.
-                    loop.call_soon_threadsafe(woken.set)
-
-        with closing(watch.InboxWatch(self._store.outbox, wake)) as watcher:
+        woken = asyncio.Event()
+        with closing(watch.InboxWatch(self._store.outbox, watch.setter(woken))) as watcher:
             while True:
                 woken.clear()
                 pause = watcher.renew()

@@ -47,12 +47,13 @@ class Postbox:
         self._held: set[Mail] = set()
         self._arrived = asyncio.Event()
         self._sorting = asyncio.Lock()
-        self._closed = False
+        self.is_open = self._closed = False
         provider.on_sent = self.note_sent
 
     def open(self) -> None:
         """Start taking mail."""
         self._provider.take(everything, self._keep)
+        self.is_open = True
 
     def close(self) -> None:
         """Leave what the conversation never stored for the next time that the session runs."""

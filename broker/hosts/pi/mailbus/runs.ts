@@ -18,6 +18,7 @@ export class Runs {
   /** Pi draws no run that starts before it has finished opening the session. */
   readonly onScreen = Promise.withResolvers<void>();
   private lingering = false;
+  private confirming?: Promise<unknown>;
   private waking?: Promise<string>;
   private ourRun?: PromiseWithResolvers<void>;
   private began = Promise.withResolvers<boolean>();
@@ -45,7 +46,7 @@ export class Runs {
       await this.admit({}, ctx).catch(() => ctx.abort());
       await broker.report("started");
     });
-    pi.on("context", (_event, ctx) => this.confirm(ctx));
+    pi.on("context", (_event, ctx) => void this.confirm(ctx));
     pi.on("tool_call", async ({ toolName: tool }, ctx) => {
       await this.confirm(ctx);
       return this.admit({ tool, read_only: READ_ONLY.has(tool) }, ctx).then(
@@ -135,7 +136,8 @@ export class Runs {
 
   private async confirm(ctx: ExtensionContext): Promise<void> {
     const keys = this.transcript.confirm(ctx);
-    if (keys.length) await this.broker.report("stored", { keys });
+    if (keys.length) this.confirming = this.broker.report("stored", { keys });
+    await this.confirming;
   }
 
   private fillGap(event: any) {
