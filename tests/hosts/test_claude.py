@@ -165,7 +165,8 @@ def test_an_untrusted_folder_waits_for_a_person(world, model, claude):
     (elsewhere := world.path / "elsewhere").mkdir()
     status = world.delegate("scout", "the job", "--cwd", elsewhere)
     world.wait_for_activity(status["id"], "waiting-for-person")
-    claude.window(status["id"], world.tmux.windows()[status["name"]]).wait_for("trust")
+    window = claude.window(status["id"], world.tmux.windows()[status["name"]])
+    window.wait_for("Yes, I trust")
     assert not model.requests
 
 
@@ -222,6 +223,14 @@ def test_a_long_result_is_brief_on_screen_and_whole_for_the_model(world, model, 
     parent.wait_until_idle()
     parent.press("C-o")
     parent.wait_for("7099")
+
+
+def test_a_delegate_inherits_its_parents_model_and_effort(world, model, claude):
+    model.on("get help", claude.mailbus_tool("delegate", agent="scout", task="the job"))
+    claude.print("get help", "--model", "sonnet", "--effort", "low")
+    [parent], task = model.seen("get help"), model.wait_for("[delegate] Task")
+    assert task.model == parent.model and "sonnet" in task.model
+    assert task.raw["output_config"]["effort"] == "low"
 
 
 def test_other_hosts_names_are_translated(world, model, claude):
@@ -325,8 +334,11 @@ def test_mail_tools_and_the_sessions_own_shell(world, model, claude):
     model.on("consult", claude.mailbus_tool("session_mail_ask", to="user", message="Which one?"))
     model.on("The left.", Call("Bash", {"command": "echo I am $MAILBUS_ADDRESS"}))
     world.mailbus("scan")
+    claude.settings(allow=["Bash", "mcp__mailbus__session_mail_*"])
     session = claude.terminal("--name", "planner")
-    assert session.presence.name == "planner"
+    until(lambda: session.presence.name == "planner", "its name")
+    session.submit("/rename judge")
+    until(lambda: session.presence.name == "judge", "its new name")
     session.submit("consult")
     [question] = world.json("scan", "--wait", "--timeout", PATIENCE)
     world.mailbus("reply", question["id"], "The left.")
@@ -405,6 +417,7 @@ def test_a_queued_task_starts_after_its_parent_has_quit(world, claude, held):
     parent = claude.terminal()
     parent.submit("/delegate held the first")
     first = held.started()
+    assert not [name for name in first.env if re.match("CLAUDE.*(SESSION|MESSAGING)", name)]
     parent.submit("/delegate held the second")
     parent.wait_for("Queued")
     parent.submit("/exit")
@@ -421,6 +434,26 @@ def test_a_broker_killed_in_a_run_loses_no_result(world, model, claude):
     gate.open()
     assert world.outcome(status["id"])["body"] == "Still here."
     assert len(model.requests) == 1
+
+
+def test_queued_mail_is_shown_once_across_a_brokers_death_and_a_reload(world, model, claude):
+    gate = model.on("get busy", Gate())
+    session = claude.terminal()
+    session.submit("get busy")
+    gate.reached()
+    send(world, session, "the letter")
+    session.wait_for("1 pending")
+    world.kill_broker(session.address)
+    gate.open()
+    session.wait_until_read()
+    session.wait_until_idle()
+    session.submit("/reload-plugins")
+    session.wait_for("Reloaded")
+    session.type("a draft")
+    assert ask(world, session.address, "still there?") == "ok\n"
+    text = model.seen("still there?")[0].text
+    assert text.count("the letter") == 1
+    assert "a draft" not in text and "a draft" in session.screen
 
 
 def test_a_broker_that_cannot_start_is_named_once_and_the_host_goes_on(world, model, claude):

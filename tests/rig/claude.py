@@ -58,6 +58,7 @@ class Claude:
         window = self.window(address, pane)
         until(lambda: window.presence, lambda: f"Claude Code's start:\n{window.screen}")
         window.wait_for(READY)
+        _wait_for_commands(window)
         return window
 
     def window(self, address, pane):
@@ -78,6 +79,20 @@ class Claude:
     def permission_question(self):
         self.settings(allow=())
         return Call("Bash", {"command": "node -e 0"})
+
+
+def _wait_for_commands(window):
+    """The mod registers them just after it attaches. The menu looks again at each key."""
+
+    def is_listed():
+        window.press("x")
+        window.press("BSpace")
+        return "Show this session's address" in window.screen
+
+    window.type("/mailbo")
+    until(is_listed, lambda: window.screen)
+    window.press("C-u")
+    until(lambda: "/mailbo" not in window.screen, lambda: window.screen)
 
 
 def _read(body):

@@ -26,3 +26,23 @@ export function within<T>(claude: Claude, milliseconds: number, work: Promise<T>
   const timer = claude.after(milliseconds, () => late.resolve(LATE));
   return Promise.race([work, late.promise]).finally(() => timer.cancel());
 }
+
+/**
+ * Returns a function that does work as if from where this was called. Claude Code follows a call
+ * back through its promises, and refuses a prompt that stems from a hook that it still waits on.
+ */
+export function fromHere(): <T>(work: () => Promise<T>) => Promise<T> {
+  const jobs: (() => void)[] = [];
+  let wake = () => {};
+  void (async () => {
+    while (true) {
+      await new Promise<void>((resolve) => (wake = resolve));
+      for (const job of jobs.splice(0)) job();
+    }
+  })();
+  return (work) =>
+    new Promise((resolve) => {
+      jobs.push(() => resolve(work()));
+      wake();
+    });
+}

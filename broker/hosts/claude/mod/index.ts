@@ -2,7 +2,7 @@
 // Claude Code reads a mod's uses of `$` off its source, so they are all spelled out in this file.
 
 import { Broker } from "./broker.ts";
-import { type Claude, LATE, within } from "./claude.ts";
+import { type Child, type Claude, fromHere, LATE, within } from "./claude.ts";
 import { type Connection, type Handlers, Lost } from "./connection.ts";
 import { PYTHON } from "./python.ts";
 import { Runs } from "./runs.ts";
@@ -17,8 +17,6 @@ let broker: Broker;
 let runs: Runs;
 let attachTo: (address: string) => Promise<void>;
 let isInteractive = true;
-/** Claude Code refuses a prompt while it waits for us to follow it to another session. */
-let isSwapping = false;
 let guarding = false;
 let needsPerson = false;
 let name = "";
@@ -29,24 +27,29 @@ let allowedTools: string[] | undefined;
 let hiddenTools: string[] = [];
 const commands = new Set<string>();
 
-function claudeOf($: any): Claude {
+const textOf = (content: any): string => (typeof content === "string" ? content : content.map((block: any) => block.text ?? "").join(""));
+
+async function open($: any, argv: string[]): Promise<Child> {
+  const { token } = await $.process.open({ argv });
   return {
-    async open(argv) {
-      const { token } = await $.process.open({ argv });
-      return {
-        read: () => $.process.read({ token }),
-        send: (text) => $.process.send({ token, text }),
-        end: () => $.process.end({ token }),
-      };
-    },
+    read: () => $.process.read({ token }),
+    send: (text) => $.process.send({ token, text }),
+    end: () => $.process.end({ token }),
+  };
+}
+
+function claudeOf($: any): Claude {
+  const fromTheStart = fromHere();
+  return {
+    open: (argv) => open($, argv),
     after: (milliseconds, action) => $.clock.after(milliseconds, action),
-    submit: (text, asUser) => $.prompt.submit({ text, wait: false, ...(asUser && { asUser }) }),
+    submit: (text, asUser) => fromTheStart(() => $.prompt.submit({ text, wait: false, ...(asUser && { asUser }) })),
     append: (keys, text) =>
       $.session.append({
         message: { name: "mailbus.mail", data: { keys }, type: text ? "user" : "system", content: text ? [{ type: "text", text }] : [] },
       }),
     appended: async () => (await $.session.messages({ name: "mailbus.mail" })).flatMap((row: any) => row.data.keys),
-    prompts: async () => (await $.session.messages({ as: "api" })).flatMap(({ content }: any) => (typeof content === "string" ? content : content.map((block: any) => block.text ?? ""))),
+    prompts: async () => (await $.session.messages({ as: "api" })).map(({ content }: any) => textOf(content)),
     hasWorkingSubagent: async () => (await $.agent.list()).some(({ kind, status }: any) => kind === "local_agent" && status === "running"),
     file: async () => (await $.session.info()).transcriptPath,
     // Claude Code draws one line at a time, each under our name.
@@ -58,7 +61,7 @@ function claudeOf($: any): Claude {
 async function patiently<T>($: any, work: Promise<T>): Promise<T> {
   const early = await within(claude, 1000, work);
   if (early !== LATE) return early;
-  const idler = await claudeOf($).open(["cat"]);
+  const idler = await open($, ["cat"]);
   return (await Promise.all([work.finally(idler.end), idler.read()]))[0];
 }
 
@@ -73,10 +76,10 @@ async function admit($: any, args: object, signal?: AbortSignal): Promise<void> 
   }
 }
 
-async function linger($: any, signal: AbortSignal): Promise<void> {
+async function linger(signal: AbortSignal): Promise<void> {
   await runs.transcript.confirmed();
   runs.lingering = true;
-  await patiently($, broker.persist("linger", {}, signal)).catch(() => {}); // With no broker, nothing is coming.
+  await broker.persist("linger", {}, signal).catch(() => {}); // With no broker, nothing is coming.
   runs.lingering = false;
 }
 
@@ -94,7 +97,7 @@ async function attach($: any, address: string): Promise<void> {
     describe,
     async show({ how, items }) {
       await registered;
-      return isSwapping ? "not-now" : mine.show(how, items);
+      return mine.show(how, items);
     },
     notify: ({ text }) => claude.notify(text),
     abort: () => (mine.turnId ? $.turn.abort({ turnId: mine.turnId }) : mine.settle({ status: "stopped", text: mine.said })),
@@ -169,8 +172,7 @@ export function register(on: any): void {
     const farewell = await broker.report("leaving", { reason: "replaced" });
     broker.close();
     if (farewell) claude.notify(farewell);
-    isSwapping = true;
-    await patiently($, attachTo(ownAddress ?? loaded.id)).finally(() => (isSwapping = false));
+    await patiently($, attachTo(ownAddress ?? loaded.id));
     return loaded;
   });
 
@@ -188,7 +190,7 @@ export function register(on: any): void {
   });
   on("prompt.submit", (_$: any, e: any, next: any) => {
     if (PEOPLE.has(e.origin.kind)) runs.personTyped();
-    if (e.origin.kind === "task-notification") runs.background.hasUnreadNotice = false;
+    if (e.origin.kind === "task-notification" && e.turnId) runs.background.hasUnreadNotice = false;
     return next(e);
   });
   on("prompt.mention", async ($: any, e: any, next: any) => {
@@ -196,8 +198,8 @@ export function register(on: any): void {
     return next(e);
   });
 
-  on("turn.start", async (_$: any, e: any, next: any) => {
-    if (!e.agentId) await runs.turnStarted(e.turnId);
+  on("turn.start", async ($: any, e: any, next: any) => {
+    if (!e.agentId) await patiently($, runs.turnStarted(e.turnId));
     return next(e);
   });
   // Each hook that hears an event costs it time, so these match as narrowly as they can.
@@ -210,7 +212,7 @@ export function register(on: any): void {
     return yield* next(e);
   });
   on("session.append", { door: "response", message: { content: { type: "text" } } }, (_$: any, e: any, next: any) => {
-    const text = e.message.content.map((block: any) => block.text ?? "").join("");
+    const text = textOf(e.message.content);
     // What the provider said of a failure comes as a response that no request will carry.
     if (text && !e.agentId) runs[e.message.role ? "said" : "error"] = text;
     return next(e);
@@ -221,13 +223,13 @@ export function register(on: any): void {
     return stored;
   });
   on("session.append", { door: "queue" }, (_$: any, e: any, next: any) => {
-    runs.background.queued(e.message.content[0]?.text ?? "");
+    runs.background.queued(textOf(e.message.content));
     return next(e);
   });
   on("turn.complete", async ($: any, e: any, next: any) => {
     if (e.agentId) return next(e);
-    if (!isInteractive && e.reason === "answer") await linger($, next.signal);
-    await patiently($, runs.turnCompleted(e));
+    const lingering = !isInteractive && e.reason === "answer" ? linger(next.signal) : undefined;
+    await patiently($, runs.turnCompleted(e, lingering));
     if (!isInteractive) await admit($, {});
     return next(e);
   });
@@ -268,7 +270,7 @@ export function register(on: any): void {
       (error) => ({ text: error.message, exitCode: 1 }),
     );
     if (!isInteractive) {
-      if (!outcome.exitCode) await linger($, next.signal);
+      if (!outcome.exitCode) await patiently($, linger(next.signal));
       return { ...outcome, isTextDisplayOnly: true };
     }
     // A command with output of its own would be left in the conversation for the model to read.

@@ -20,6 +20,7 @@ export class Runs {
   said = "";
   error = "";
   readonly transcript: Transcript;
+  private ending?: Promise<unknown>;
   private settling?: Promise<unknown>;
   private postponed?: { cancel(): void };
 
@@ -49,6 +50,7 @@ export class Runs {
       const refusal = await transcript.submit(fresh);
       if (!refusal) return "started";
       if (!this.stopStands && fresh.some((item) => item.as_prompt)) throw new Error(refusal);
+      if (!this.stopStands) this.claude.notify(refusal);
     }
     await transcript.append(fresh);
     transcript.confirm(fresh);
@@ -62,8 +64,11 @@ export class Runs {
   }
 
   async turnStarted(turnId: string): Promise<void> {
+    // Claude Code starts a queued turn without waiting for our hook on the last one's end.
+    await this.ending;
     this.postponed?.cancel();
     await this.settling;
+    this.background.hasUnreadNotice = false;
     if (!this.running) this.said = "";
     this.turnId = turnId;
     this.running = true;
@@ -76,8 +81,14 @@ export class Runs {
     if (keys) this.transcript.record(keys);
   }
 
-  async turnCompleted({ reason, answer, refusal }: any): Promise<void> {
+  turnCompleted(turn: object, first?: Promise<void>): Promise<void> {
     this.turnId = undefined;
+    const ended = Promise.resolve(first).then(() => this.end(turn));
+    this.ending = ended.catch(() => {});
+    return ended;
+  }
+
+  private async end({ reason, answer, refusal }: any): Promise<void> {
     this.keysInResults.clear();
     await this.transcript.turnEnded(reason === "aborted");
     await this.transcript.confirmed();
