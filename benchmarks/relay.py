@@ -1,4 +1,4 @@
-"""The relay's costs on loopback. Run with `python -m benchmarks.relay`."""
+"""The relay's costs on loopback."""
 
 import asyncio
 import json
@@ -6,7 +6,7 @@ import statistics
 import sys
 import time
 
-from benchmarks.harness import Row, report
+from benchmarks.harness import Row
 from tests.rig.nats import Node, Server
 from tests.rig.world import World
 
@@ -86,7 +86,3 @@ def _rate(sender, others, *, backlog=False):
         while not last.exists():
             time.sleep(0.005)
     return MESSAGES / (time.perf_counter() - began)
-
-
-if __name__ == "__main__":
-    report(rows())

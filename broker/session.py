@@ -54,6 +54,7 @@ class Session:
         self._caller = Caller(host=host, **caller)
         self._chores = Tasks(broker.warn)
         self._changed = Signal()
+        self._is_being_replaced = False
         self._view: dict[str, Any] | None = None
 
         only_to = self._assignment.only_to if self._assignment else ""
@@ -116,7 +117,7 @@ class Session:
         self._broker.supervisor.detach()
         self.postbox.close()
         if self._assignment:
-            self._assignment.detach()
+            self._assignment.detach(for_another_session=self._is_being_replaced)
         self._broker.duties.start(self._fence.close())
 
     def refresh(self) -> None:
@@ -262,7 +263,8 @@ class Session:
 
     def _leaving(self, reason: str) -> str:
         """The session is being replaced or closed. Returns what to tell the user after that."""
-        if reason in ("quit", "reload"):
+        self._is_being_replaced = reason not in ("quit", "reload")
+        if not self._is_being_replaced:
             return ""
         self._fence.reset()
         return self._broker.supervisor.farewell()

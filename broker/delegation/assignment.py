@@ -67,6 +67,9 @@ class Assignment:
             self._slow_start.cancel()
         self._session = session
         self._adopt_unfinished()
+        for task in self._record.tasks:
+            if task.closed or task.status:  # Nobody waits for these, whatever we once owed.
+                session.postbox.ledger.owed.debts.pop(task.request_id, None)
         self._report = self._saved_report()
         self._report.session_file = session.file or self._report.session_file
         self._report.exiting = False
@@ -76,9 +79,11 @@ class Assignment:
         self._pane_is_kept = True
         self._save()
 
-    def detach(self) -> None:
+    def detach(self, *, for_another_session: bool) -> None:
         self._session = None
-        if not self._report.exiting:
+        if for_another_session and self._requests:
+            self.report("waiting-for-person")  # Only they can bring this session back.
+        elif not self._report.exiting:
             self.report("idle")
 
     def commands(self) -> list[Command]:

@@ -13,7 +13,7 @@ from broker.delegation import launch, places, worktree
 from broker.delegation.launch import Plan
 from broker.delegation.records import Report
 from broker.delegation.states import Delegation, Task
-from mailbus import files, hooks
+from mailbus import files, hooks, presence
 from mailbus.errors import Refused, explain
 
 if TYPE_CHECKING:
@@ -147,7 +147,8 @@ class Starter:
         self._supervisor.bus.emit(hooks.SEND, send)
         if send.envelope is None:
             raise Refused(send.error or "Nothing provides message:send, so no task can be sent.")
-        announce = self._supervisor.herald.conversation is not None
+        # Not whether it is attached: it may be starting, or between two brokers.
+        announce = presence.of(self._mailbox.store, self._mailbox.address) is not None
         delegation.tasks.append(Task(send.envelope.id, time.time(), announce))
         if attend:
             attend(delegation)

@@ -476,3 +476,27 @@ def test_completion_and_expansion_on_screen(world, model, pi):
     assert " 102" in parent.screen and " 120" not in parent.screen
     parent.press("C-o")
     parent.wait_for(" 120")
+
+
+def test_a_delegate_left_for_a_new_session_needs_a_person(world, model, pi):
+    world.agent("scout", "Look.")
+    model.on("the task", Call("bash", {"command": "touch began; sleep 600"}))
+    status = world.delegate("scout", "the task")
+    until((world.project / "began").exists)
+    pi.window(status["id"], world.tmux.windows()[status["name"]]).submit("/new")
+    until(lambda: len(world.brokers().keys() - {"user", status["id"]}), "the new session")
+    until(lambda: status["id"] not in world.brokers(), "the old session to close")
+    assert world.status(status["id"])["activity"] == "waiting-for-person"
+
+
+def test_resume_after_a_close_answers_only_the_new_task(world, model, pi):
+    world.agent("scout", "Look.")
+    gate = model.on("first task", Gate())
+    model.on("second task", "second answer")
+    status = world.delegate("scout", "first task")
+    gate.reached()
+    world.mailbus("close", status["id"])
+    assert not world.tmux.windows()
+    assert (
+        world.mailbus("resume", status["id"], "second task", "--wait").stdout == "second answer\n"
+    )
