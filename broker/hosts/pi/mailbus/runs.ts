@@ -18,7 +18,8 @@ export class Runs {
   /** Pi draws no run that starts before it has finished opening the session. */
   readonly onScreen = Promise.withResolvers<void>();
   private lingering = false;
-  private confirming?: Promise<unknown>;
+  // Model requests wait for no report. Tool calls wait for the latest, and so for them all.
+  private reported?: Promise<unknown>;
   private waking?: Promise<string>;
   private ourRun?: PromiseWithResolvers<void>;
   private began = Promise.withResolvers<boolean>();
@@ -43,8 +44,8 @@ export class Runs {
       this.running = true;
       this.aborted = false;
       this.began.resolve(true);
-      await this.admit({}, ctx).catch(() => ctx.abort());
-      await broker.report("started");
+      if (this.guarding) await this.admit({}, ctx).catch(() => ctx.abort());
+      this.reported = broker.report("started");
     });
     pi.on("context", (_event, ctx) => void this.confirm(ctx));
     pi.on("tool_call", async ({ toolName: tool }, ctx) => {
@@ -136,8 +137,8 @@ export class Runs {
 
   private async confirm(ctx: ExtensionContext): Promise<void> {
     const keys = this.transcript.confirm(ctx);
-    if (keys.length) this.confirming = this.broker.report("stored", { keys });
-    await this.confirming;
+    if (keys.length) this.reported = this.broker.report("stored", { keys });
+    await this.reported;
   }
 
   private fillGap(event: any) {
