@@ -19,7 +19,7 @@ from mailbus.store import Store
 Warn = Callable[[str], None]
 Wanted = Callable[[Envelope, Hold | None], bool]
 
-_WINDOW = 10_000  # The fewest names that one listing of a large backlog gives.
+_WINDOW = 5_000  # The fewest names that one listing of a large backlog gives.
 
 
 def ordinary_mail(_envelope: Envelope, hold: Hold | None) -> bool:
@@ -164,7 +164,7 @@ class Inbox:
                 if newest_kept and name > newest_kept:
                     continue
                 names.append(name)
-                if len(names) > 2 * _WINDOW and len(names) > count // 8:
+                if len(names) > 2 * _WINDOW and len(names) > count // 12:
                     names.sort()
                     del names[len(names) // 2 :]
                     newest_kept = names[-1]
