@@ -16,7 +16,8 @@ from tests.rig.world import REPOSITORY, World, until
 
 WIDTH = 96
 # rich's own template loads its font from the network.
-SVG = """<svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/svg" xml:space="preserve">
+SVG = """<svg viewBox="0 0 {width} {height}"
+xmlns="http://www.w3.org/2000/svg" xml:space="preserve">
 <style>text {{ white-space: pre; }}
 .{unique_id}-matrix {{ font: {char_height}px Menlo, "DejaVu Sans Mono", monospace; }}
 {styles}</style>
