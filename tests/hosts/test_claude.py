@@ -38,6 +38,7 @@ def ask(world, address, text):
 
 def fifo(world):
     os.mkfifo(path := world.path / "fifo")
+    world.at_exit(lambda: os.close(os.open(path, os.O_RDWR)))  # Lets a waiting reader end.
     return path
 
 

@@ -148,7 +148,9 @@ def test_model_thinking_and_restrictions_reach_the_delegate(world, model, pi):
     world.agent("heir", "HEIR " + "long " * 20_000, exclude_tools="Bash, write")
     world.agent("reader", "READER", model="local/m1", tools="Read, Glob, session_mail_send")
     Mailbox("outsider").create()
-    model.on("second task", Call("session_mail_send", {"to": "outsider", "message": "psst"}))
+    leak = Call("session_mail_send", {"to": "outsider", "message": "psst"})
+    # The parent sees these words too, quoted in the result.
+    model.on("second task", lambda request: leak if "READER" in request.system else "ok")
     parent = pi.rpc("--model", "local/m2", "--thinking", "high")
     parent.submit("/delegate heir first task")
     heir = model.wait_for("first task")
