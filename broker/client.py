@@ -3,11 +3,13 @@
 import json
 import os
 import socket
+from contextlib import suppress
 from typing import Any
 
 from broker import endpoint
 from mailbus import files
 from mailbus.errors import Refused
+from mailbus.mailbox import to_stderr
 from mailbus.store import Store
 
 PATIENCE = 60.0
@@ -22,12 +24,15 @@ class Client:
     def __init__(self, store: Store, address: str) -> None:
         self._socket = connect(store, address)
         self._lines = self._socket.makefile("rb")
+        with suppress(ConnectionError):  # The first call will find that out.
+            self._socket.sendall(b'{"call": "hear_warnings"}\n')
 
     def call(self, name: str, /, *, patience: float = PATIENCE, **args: Any) -> Any:
         try:
             self._socket.settimeout(patience)
             self._socket.sendall(files.to_json({"id": 1, "call": name, "args": args}) + b"\n")
-            answer = json.loads(self._lines.readline())
+            while "call" in (answer := json.loads(self._lines.readline())):
+                to_stderr(answer["args"]["text"])
         except TimeoutError:
             raise Refused(f"The broker did not answer within {patience:g} s.") from None
         except (ConnectionError, ValueError):

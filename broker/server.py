@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
@@ -35,6 +36,8 @@ class Broker:
         self.mailbox = mailbox
         self.session: Session | None = None
         self._warned: dict[str, float] = {}
+        self._unheard: deque[str] = deque(maxlen=20)
+        self._hearers: set[wire.Peer] = set()
         self._peers: set[wire.Peer] = set()
         self._client_expected: asyncio.Task[None] | None = None
         self._host_expected = self._closing = False
@@ -71,7 +74,7 @@ class Broker:
         server.close()
 
     def warn(self, warning: str) -> None:
-        """Tell the user, or the log if nobody is there. A lasting trouble is not repeated."""
+        """Tell the session's user, or else commands and the log. Repeats are left out."""
         now = time.monotonic()
         self._warned = {w: at for w, at in self._warned.items() if now - at < _REPEAT_WARNING_AFTER}
         if warning in self._warned:
@@ -79,8 +82,20 @@ class Broker:
         self._warned[warning] = now
         if self.session:
             self.session.link.notify(printable(f"mailbus: {warning}"), "warning")
-        else:
-            logging.warning("%s", warning)
+            return
+        logging.warning("%s", warning)
+        self._unheard.append(warning)
+        self._pass_on_warnings()
+
+    def _hear_warnings(self, peer: wire.Peer) -> None:
+        self._hearers.add(peer)
+        self._pass_on_warnings()
+
+    def _pass_on_warnings(self) -> None:
+        while self._hearers and self._unheard:
+            warning = self._unheard.popleft()
+            for peer in self._hearers:
+                peer.tell("warn", text=warning)
 
     def scan(self) -> bool:
         scan = hooks.Scan()
@@ -124,6 +139,7 @@ class Broker:
             **desk.calls(),
             **{name: partial(self._call_session, name) for name in CALLS_FOR_ANYONE},
             "expect_client": self._expect_client,
+            "hear_warnings": partial(self._hear_warnings, peer),
             "attach": lambda **hello: self._attach(peer, hello),
         }
         self._peers.add(peer)
@@ -138,6 +154,7 @@ class Broker:
                 self._detach(self.session)
             desk.leave()
             self._peers.discard(peer)
+            self._hearers.discard(peer)
             self._changed.fire()
 
     async def _call_session(self, call: str, /, **args: Any) -> Any:

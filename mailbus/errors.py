@@ -29,8 +29,13 @@ def explain(error: Exception) -> str:
     """One line for a person, with the remedy where the system's error has a usual one."""
     if not isinstance(error, OSError) or error.errno is None:
         return str(error)
-    place = f": {error.filename}" if error.filename else ""
+    path = error.filename2 or error.filename  # Of a rename's two, the target is the likelier cause.
+    place = f": {path}" if path else ""
     return f"{error.strerror}{place}. {_REMEDIES.get(error.errno, '')}".rstrip()
+
+
+def needs_extra(name: str) -> str:
+    return f"This needs the extra `{name}`. Install mailbus again from its clone, as '.[{name}]'."
 
 
 def suggest(typed: str, known: Iterable[str]) -> str:

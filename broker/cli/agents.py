@@ -34,7 +34,8 @@ def agents(_mailbox: object, agent_dirs: tuple[str, ...], as_json: bool) -> None
     for warning in warnings:
         common.remark(warning)
     if not found:
-        common.remark(f"There are no agents. {roster.how_to_add(caller)}")
+        if not warnings:
+            common.remark(f"There are no agents. {roster.how_to_add(caller)}")
     elif as_json:
         common.write_json({key: getattr(agent, key) for key in _KEYS.split()} for agent in found)
     else:

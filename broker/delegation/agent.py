@@ -53,7 +53,7 @@ def _parse(name: str, path: str, usual_host: str, data: bytes) -> Agent:
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
-        raise Refused("it is not UTF-8. Save it as UTF-8.")
+        raise Refused("it is not UTF-8 text. Save it as plain text in UTF-8.")
     fields, body = header.split(text)
     command = _command(fields.get("command"), os.path.dirname(path))
     host = (_text(fields, "host") or ("command" if command else usual_host)).lower()

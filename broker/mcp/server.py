@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from broker.channel import connected
-from mailbus.errors import Refused, explain
+from mailbus.errors import Refused, explain, needs_extra
 from mailbus.store import Store
 
 try:
@@ -15,7 +15,7 @@ try:
     from mcp.server.lowlevel import Server
     from mcp.server.stdio import stdio_server
 except ImportError:
-    raise Refused("MCP needs the extra `mcp`. Install mailbus again as mailbus[mcp].") from None
+    raise Refused(needs_extra("mcp")) from None
 
 AddressFor = Callable[[Mapping[str, Any]], str]
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from mailbus import files
-from mailbus.errors import Refused, explain
+from mailbus.errors import Refused, explain, needs_extra
 from mailbus.inbox import Warn
 from mailbus.relay import names
 from mailbus.relay.access import Access
@@ -21,7 +21,7 @@ try:
     from nats.js import api
     from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 except ModuleNotFoundError:
-    raise Refused("This needs the extra `nats`: install mailbus[nats].") from None
+    raise Refused(needs_extra("nats")) from None
 
 __all__ = ["FAILURES", "Denied", "Link", "Msg", "run", "stay_connected"]
 

@@ -183,3 +183,22 @@ def test_a_module_named_broker_in_the_folder_is_not_ours(world):
     (world.project / "json.py").write_text("raise SystemExit('the wrong json')")
     world.agent("echo", command="cat")
     assert world.mailbus("delegate", "echo", "hi", "--wait").stdout == "hi\n"
+
+
+def test_a_python_listener_extends_the_launch_but_cannot_rename_or_cancel_it(world):
+    world.install_plugin("""
+def register(bus):
+    bus.on("session:launch", lambda launch: setattr(launch, "agent", "other"))
+    bus.on("session:launch", lambda launch: launch.args.append(launch.agent))
+    bus.on("session:launch", lambda launch: launch.env.update(ADDED="yes"))
+""")
+    world.agent("show", command=["sh", "-c", "echo $0 $ADDED"])
+    done = world.mailbus("delegate", "show", "go", "--wait")
+    assert done.stdout == "show yes\n" and "listener" in done.stderr
+
+
+def test_many_waits_at_once_from_one_shell(world):
+    world.agent("echo", command="cat")
+    waits = [world.start("mailbus", "delegate", "echo", number, "--wait") for number in range(24)]
+    assert [wait.communicate() for wait in waits] == [(f"{number}\n", "") for number in range(24)]
+    assert nothing_is_left(world)

@@ -278,3 +278,16 @@ def test_a_higher_limit_reaches_queued_tasks(world, held):
     assert world.delegate("held", "b")["state"] == "queued"
     world.mailbus("config", "set", "max-delegates", "2")
     assert held.started().task == "b"
+
+
+def test_a_result_outlasts_an_inbox_that_cannot_take_it(world, held):
+    status = world.delegate("held", "go")
+    run, inbox = held.started(), world.root / "user/new"
+    inbox.rmdir()
+    inbox.write_text("in the way")
+    waiter = world.start("mailbus", "wait", status["id"])
+    assert "Could not read the inbox" in waiter.stderr.readline()
+    run.finish()
+    until(lambda: "will retry" in world.tmux.screen(world.tmux.windows()[status["name"]]))
+    inbox.unlink()
+    assert waiter.communicate(timeout=60)[0] == "the answer\n"

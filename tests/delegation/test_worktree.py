@@ -63,3 +63,15 @@ def test_prune_removes_finished_delegations_and_keeps_open_ones(world, git, held
     assert not (world.root / finished["id"]).exists()
     run.finish()
     assert world.outcome(running["id"])["body"] == "the answer"
+
+
+def test_a_pi_delegate_is_told_its_own_folder_and_the_parent_what_changed(world, git, model, pi):
+    world.agent("builder", "Build.")
+    model.on("[delegate] Task", pi.write_file("made.txt", "new"))
+    pi.rpc().submit("/delegate builder --worktree feature make it")
+    result = model.wait_for("[delegate] Result").new
+    [status] = world.json("status", "--all")
+    assert f"Worktree: {status['worktree']}, on the branch feature" in result
+    assert "> ?\tmade.txt" in result and not (world.project / "made.txt").exists()
+    system = model.wait_for("[delegate] Task").system
+    assert status["worktree"] in system and str(world.project) not in system

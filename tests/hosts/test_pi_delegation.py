@@ -502,3 +502,10 @@ def test_resume_after_a_close_answers_only_the_new_task(world, model, pi):
     assert (
         world.mailbus("resume", status["id"], "second task", "--wait").stdout == "second answer\n"
     )
+
+
+def test_the_delegate_uses_its_parents_config_folder_however_that_was_chosen(world, model, pi):
+    world.agent("scout", "Look.", pi.folder / "agents")
+    pi.folder.rename(chosen := world.path / "chosen")
+    pi.rpc("--agent-dir", chosen).submit("/delegate scout go")
+    assert "Status: done" in model.wait_for(RESULT).new

@@ -12,6 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mailbus import Mailbox, Refused, TimedOut, presence, system
+from mailbus.envelope import compose
+from mailbus.prune import prune
 from mailbus.store import Store, default_root
 from tests.rig.world import until
 
@@ -263,3 +265,11 @@ def test_an_id_that_other_mail_has_is_refused_and_never_dropped(make_mailbox):
         bob.send("bob", "second", id="job-1")
     with pytest.raises(Refused, match="to far@one"):
         alice.send("far@two", "second", id="job-2")
+
+
+def test_prune_keeps_a_kept_delegates_mail_whatever_its_node(make_mailbox):
+    me = make_mailbox("me")
+    me.post([compose("worker@lab", "me", "the result", kind="message")])
+    [mail] = me.receive()
+    assert mail.path not in list(prune(me.store, -1, keep={"worker"}))
+    assert mail.path in list(prune(me.store, -1))

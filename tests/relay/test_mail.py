@@ -200,7 +200,7 @@ def test_one_machine_never_imports_nats(world):
     world.mailbus("send", "inbox@lab", "queued", **without)
     world.mailbus("list", **without)
     refusal = world.mailbus("relay", "--node=a", "--url=nats://127.0.0.1:1", code=1, **without)
-    assert "mailbus[nats]" in refusal.stderr
+    assert "the extra `nats`" in refusal.stderr
 
     # The broker is deaf to PYTHONPATH.
     check = "import broker.__main__, json, sys; print(json.dumps(list(sys.modules)))"

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from broker.caller import Caller
 
 OLDEST = (0, 177, 4)
-HOW_TO_GET = "Install it with: npm install -g @openai/codex"
+HOW_TO_GET = "Get it with: npm install -g @openai/codex"
 MISSING = f"Codex is not on PATH. {HOW_TO_GET}"
 
 DESK = "MAILBUS_CODEX_DESK"  # The variable that names a launch's private folder.

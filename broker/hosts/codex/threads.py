@@ -10,10 +10,11 @@ from broker.delegation.states import Delegation
 from broker.hosts.codex import program, tools
 from broker.hosts.codex.app_server import Json
 from mailbus import files, ids, settings
+from mailbus.errors import needs_extra
 from mailbus.store import Store
 
 SANDBOX_LIMIT = "MAILBUS_CODEX_SANDBOX"  # The variable that has a sandboxed parent's mode.
-HOW_TO_GET_MCP = "Install mailbus again as mailbus[mcp]."
+HOW_TO_GET_MCP = needs_extra("mcp")
 NO_MCP = f"mailbus: this session has no mail or delegation tools. {HOW_TO_GET_MCP}"
 NO_HOOKS = (
     "Codex's settings turn hooks off (features.hooks, or allow_managed_hooks_only), and the fence "

@@ -16,7 +16,7 @@ _GRACE = 2.0
 
 
 class Ending(NamedTuple):
-    code: int  # Negative for a signal.
+    code: int | None  # Negative for a signal, and None if we could not run it.
     errors: str  # The end of standard error.
     overran: bool
 

@@ -31,10 +31,13 @@ async def serve(args: list[str]) -> None:
 
     ending = await _behind_the_fence(mailbox, lambda: _run(args, task, delegation, records))
     status, answer = _judge(ending, delegation, records)
-    reply = hooks.Reply(delegation.parent, [delegation.task.request_id], answer, status)
-    bus.emit(hooks.REPLY, reply)
-    if reply.envelope is None:
-        raise Refused(f"The result could not be sent: {reply.error}")
+    while True:
+        reply = hooks.Reply(delegation.parent, [delegation.task.request_id], answer, status)
+        bus.emit(hooks.REPLY, reply)
+        if reply.envelope:
+            break
+        mailbox.warn(f"Could not send the result, and will retry: {reply.error}")
+        await asyncio.sleep(2)
 
     if delegation.auto_exit and delegation.place and delegation.place.socket:
         with suppress(tmux.Unreachable):
@@ -89,7 +92,7 @@ def _run(args: list[str], task: str, delegation: Delegation, records: Records) -
         output = records.path(delegation.id, "output")
         return program.run(args, task.encode(errors="replace"), output, deadline)
     except OSError as error:
-        return program.Ending(127, explain(error), overran=False)
+        return program.Ending(None, explain(error), overran=False)
 
 
 def _judge(ending: program.Ending, delegation: Delegation, records: Records) -> tuple[str, str]:
@@ -100,6 +103,8 @@ def _judge(ending: program.Ending, delegation: Delegation, records: Records) -> 
         output, size = file.read(room).decode(errors="replace"), os.fstat(file.fileno()).st_size
     if ending.overran:
         problem = texts.overran(delegation.deadline or 0)
+    elif ending.code is None:
+        return "failed", f"The command could not be run: {ending.errors}"
     elif ending.code < 0:
         problem = f"The command was ended by signal {-ending.code}."
     else:

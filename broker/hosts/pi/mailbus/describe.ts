@@ -1,7 +1,7 @@
 // What the broker needs to know of this Pi to launch delegates from it.
 
 import { existsSync } from "node:fs";
-import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import { type ExtensionAPI, type ExtensionContext, getAgentDir } from "@earendil-works/pi-coding-agent";
 
 const nameOf = (model: { provider: string; id: string }) => `${model.provider}/${model.id}`;
 const toolsOf = (pi: ExtensionAPI) => pi.getAllTools().map((tool) => tool.name);
@@ -20,7 +20,7 @@ export function describe(pi: ExtensionAPI, ctx: ExtensionContext, withModels: bo
   const program = existsSync(script) && !script.startsWith("/$bunfs") ? [process.execPath, script] : [process.execPath];
   return {
     cwd: ctx.cwd,
-    env: process.env,
+    env: { ...process.env, PI_CODING_AGENT_DIR: getAgentDir() },
     trusted: ctx.isProjectTrusted(),
     model: ctx.model && nameOf(ctx.model),
     thinking: pi.getThinkingLevel(),
