@@ -30,7 +30,8 @@ def publish(store: Store, presence: Presence) -> None:
         "pid": presence.pid,
         "started": presence.started,
         "state": presence.state,
-        "waitingOn": list(presence.waiting_on),
+        "waitingOn": presence.waiting_on[0] if presence.waiting_on else "",
+        "waitingOnAll": presence.waiting_on,
         "hops": presence.hops,
         "onlyTo": presence.only_to,
     }
@@ -71,7 +72,10 @@ def waits_for(store: Store, start: str, goal: str) -> bool:
 
 def _parse(address: str, fields: dict[str, Any]) -> Presence:
     # Other providers that share the root write fewer keys, and wait on one address at most.
-    pid, waiting_on = int(fields["pid"]), fields.get("waitingOn") or ()
+    pid, waiting_on = (
+        int(fields["pid"]),
+        fields.get("waitingOnAll") or fields.get("waitingOn") or (),
+    )
     return Presence(
         address,
         pid,

@@ -28,8 +28,8 @@ if sys.platform == "darwin":
             capture_output=True,
             text=True,
             env={"LC_ALL": "C", "TZ": "UTC"},
-        ).stdout.split()
-        return " ".join(fields[1:]) if fields and not fields[0].startswith("Z") else None
+        ).stdout.split(maxsplit=1)
+        return fields[1].strip() if fields and not fields[0].startswith("Z") else None
 
     def exit_descriptor(pid: int) -> int:
         queue = select.kqueue()

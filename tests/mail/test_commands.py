@@ -273,3 +273,12 @@ def test_prune_keeps_a_kept_delegates_mail_whatever_its_node(make_mailbox):
     [mail] = me.receive()
     assert mail.path not in list(prune(me.store, -1, keep={"worker"}))
     assert mail.path in list(prune(me.store, -1))
+
+
+def test_running_sessions_are_shared_with_other_providers(world):
+    presence.publish(Store(), pretend_running("ours")._replace(waiting_on=("a", "b")))
+    ours = json.loads((world.root / "running/ours.json").read_text())
+    assert (ours["waitingOn"], ours["state"], ours["pid"]) == ("a", "idle", os.getpid())
+    theirs = {"address": "theirs", "cwd": "/", "pid": os.getpid(), "waitingOn": "ours"}
+    (world.root / "running/theirs.json").write_text(json.dumps(theirs))
+    assert presence.waits_for(Store(), "theirs", "b")
