@@ -74,6 +74,9 @@ def open_window(mailbox: Mailbox, typed: str) -> None:
     from broker.delegation import tmux
 
     delegation = Shell(mailbox).find(typed)
+    if delegation.pool:
+        where = f"the node {delegation.node}" if delegation.node else "no node yet"
+        raise Refused(f"{delegation.name} is on {where}. Its worker there prints the id to open.")
     place = delegation.place
     if not (
         place

@@ -9,6 +9,10 @@ from broker.delegation.states import Delegation
 from broker.link import Link
 from broker.wire import Peer
 
+# Our own tools, which an agent's restriction may name on any host.
+MAIL_TOOLS = tuple(f"session_mail_{verb}" for verb in ("list", "send", "ask", "reply"))
+PARENTS_TOOLS = ("delegate", "delegation_status", "delegation_close", "delegation_resume")
+
 
 class Job(NamedTuple):
     """A delegate about to be started, or reopened."""

@@ -6,6 +6,7 @@ from fnmatch import filter as matching
 from fnmatch import fnmatchcase
 from typing import Any
 
+from broker.hosts.base import MAIL_TOOLS, PARENTS_TOOLS
 from broker.hosts.claude import plugin
 from mailbus.errors import Refused, suggest
 
@@ -18,9 +19,7 @@ _BUILT_IN = (  # noqa: SIM905
 ).split()
 _RETIRED = ("BashOutput", "NotebookRead", "TaskOutput", "TodoRead")  # Older files name them.
 _LOADER = "ToolSearch"  # It only loads tools that the agent has.
-_OURS = [f"session_mail_{verb}" for verb in ("list", "send", "ask", "reply")] + [
-    *("delegate", "delegation_status", "delegation_close", "delegation_resume")
-]
+_OURS = [*MAIL_TOOLS, *PARENTS_TOOLS]
 # By each name in lower case. Other hosts' names and Claude Code's former ones are here too.
 _MEANINGS = {
     **{name.lower(): name for name in (*_BUILT_IN, *_RETIRED)},

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from broker import endpoint
 from broker.delegation.states import Delegation
+from broker.hosts.base import MAIL_TOOLS
 from broker.hosts.codex import program, tools
 from broker.hosts.codex.app_server import Json
 from mailbus import files, ids, settings
@@ -21,7 +22,7 @@ NO_HOOKS = (
     "and tool restrictions need them. Turn them on, or ask whoever manages this Codex."
 )
 
-_NEED_NO_QUESTION = (*tools.MAIL, "delegation_status", "delegation_close")
+_NEED_NO_QUESTION = (*MAIL_TOOLS, "delegation_status", "delegation_close")
 _LONGEST_CALL = 660  # An ask waits for ten minutes.
 
 

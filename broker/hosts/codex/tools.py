@@ -6,13 +6,13 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from broker.delegation.states import Delegation
+from broker.hosts.base import MAIL_TOOLS, PARENTS_TOOLS
 from mailbus.errors import Refused, suggest
 
 if TYPE_CHECKING:
     from broker.delegation.agent import Agent
 
 LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra", "persistent")
-MAIL = tuple(f"session_mail_{verb}" for verb in ("list", "send", "ask", "reply"))
 
 # Each of Codex's tools, with the other names that agent files and Codex's own hooks have for it.
 _NAMES = {
@@ -24,9 +24,9 @@ _NAMES = {
     "update_plan": ("todowrite",),
     "request_user_input": ("askuserquestion", "request_user_input_async"),
     "spawn_agent": ("task", "agent"),
-    **dict.fromkeys(MAIL, ()),
+    **dict.fromkeys(MAIL_TOOLS, ()),
     # A delegate never has these.
-    **dict.fromkeys(("delegate", "delegation_status", "delegation_close", "delegation_resume"), ()),
+    **dict.fromkeys(PARENTS_TOOLS, ()),
 }
 _MEANINGS = {name: tool for tool, others in _NAMES.items() for name in (tool, *others)}
 _SUBAGENT_NAMESPACES = ("multi_agent_v1", "collaboration")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from broker.caller import Caller
 from broker.delegation.agent import Agent
-from broker.hosts.base import Host, Job
+from broker.hosts.base import MAIL_TOOLS, PARENTS_TOOLS, Host, Job
 from broker.hosts.findings import version_in
 from broker.hosts.pi import catalog, program
 from broker.link import Link, inbound_as_dict
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 _OTHER_HOSTS_NAMES = {"glob": "find", "multiedit": "edit", "shell": "bash"}
-_MAIL_TOOLS = [f"session_mail_{verb}" for verb in ("list", "send", "ask", "reply")]
-_PARENTS_TOOLS = ["delegate", "delegation_status", "delegation_close", "delegation_resume"]
 
 
 class PiLink(Link):
@@ -75,7 +73,7 @@ class PiHost(Host):
         pi = _program(caller)
         agent = self.review(agent, caller)
         named = {*(agent.tools or ()), *(agent.exclude_tools or ())}
-        if not agent.model and named <= {*catalog.BUILT_IN_TOOLS, *_MAIL_TOOLS}:
+        if not agent.model and named <= {*catalog.BUILT_IN_TOOLS, *MAIL_TOOLS}:
             return agent
         known = await catalog.of(caller, pi)
         if agent.model and agent.model not in known.usable_models:
@@ -129,7 +127,7 @@ def _translated(agent: Agent, tools: Collection[str], *, lenient: bool = False) 
     if agent.thinking and agent.thinking not in LEVELS:
         hint = suggest(agent.thinking, LEVELS)
         raise Refused(f"Pi has no thinking level {agent.thinking!r:.40}.{hint}")
-    known = [*tools, *catalog.BUILT_IN_TOOLS, *_MAIL_TOOLS, *_PARENTS_TOOLS]
+    known = [*tools, *catalog.BUILT_IN_TOOLS, *MAIL_TOOLS, *PARENTS_TOOLS]
     by_lower_case = {name.lower(): name for name in known} | _OTHER_HOSTS_NAMES
 
     def meanings(name: str) -> list[str]:
