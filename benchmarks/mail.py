@@ -71,7 +71,11 @@ def fill(root, box, address, count, sender="alice"):
 
 def timed(world, *args, **options):
     """Milliseconds that a process takes."""
-    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": None}
+    quiet = {
+        "stdin": subprocess.DEVNULL,
+        "stdout": subprocess.DEVNULL,
+        "stderr": subprocess.DEVNULL,
+    }
     began = time.perf_counter()
     assert world.start(*args, **quiet | options).wait() == 0
     return (time.perf_counter() - began) * 1000

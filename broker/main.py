@@ -1,5 +1,6 @@
 """The entry point of the `mailbus` command."""
 
+import gc
 import os
 import sys
 
@@ -12,8 +13,12 @@ def main() -> None:
         case ["run", host, *args] if host in hosts.PROGRAMS:
             run_host(host, args)
         case _:
+            # Imports make no garbage, and looking for it there costs a short command a tenth.
+            gc.disable()
             from broker import cli
 
+            gc.freeze()
+            gc.enable()
             cli.main()
 
 

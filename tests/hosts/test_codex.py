@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from broker.delegation.agent import Agent
+from broker.hosts.base import MAIL_TOOLS
 from broker.hosts.codex import program, tools
 from mailbus import system
 from mailbus.errors import Refused
@@ -57,7 +58,7 @@ def test_a_delegate_has_its_model_level_and_role_and_a_long_task_whole(world, mo
     assert (request.model, request.raw["reasoning"]["effort"]) == ("m2", "high")
     assert "The user's OWN words.\n\nYou are the SCOUT." in request.system
     assert request.messages[-1][1].endswith(task)
-    assert set(tools.MAIL) <= set(request.tools) and "delegate" not in request.tools
+    assert set(MAIL_TOOLS) <= set(request.tools) and "delegate" not in request.tools
     assert status["id"] not in status["session_file"] and os.path.exists(status["session_file"])
 
 
@@ -285,7 +286,7 @@ def test_a_restriction_hides_tools_and_denies_those_it_cannot_hide(world, model,
     world.delegate("reader", "the job", "--wait")
     request = model.wait_for("the shell works")
     assert not (world.project / "made.txt").exists()
-    assert not {"web_search", "view_image", "spawn_agent", *tools.MAIL} & set(request.tools)
+    assert not {"web_search", "view_image", "spawn_agent", *MAIL_TOOLS} & set(request.tools)
 
     world.agent("talker", "You talk.", host="codex", exclude_tools="bash")
     world.delegate("talker", "another task", "--wait")

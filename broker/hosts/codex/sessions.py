@@ -11,6 +11,7 @@ from broker import endpoint
 from broker.background import Tasks
 from broker.delegation.records import Records
 from broker.delegation.states import Delegation
+from broker.hosts.base import MAIL_TOOLS
 from broker.hosts.codex import threads, tools
 from broker.hosts.codex.app_server import Json
 from broker.hosts.codex.gate import TOOL
@@ -144,7 +145,7 @@ class Sessions:
 
     def take_tool_call(self, request_id: object, call: Json) -> bool:
         """Answer a call of a delegate's mail tool. The screen answers those of its own."""
-        if call["namespace"] or call["tool"] not in tools.MAIL:
+        if call["namespace"] or call["tool"] not in MAIL_TOOLS:
             return False
         if not (session := self.of(call["threadId"])):
             return False
