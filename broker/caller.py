@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mailbus import settings
+from mailbus.errors import Refused
 
 
 @dataclass
@@ -33,6 +34,11 @@ class Caller:
         if typed == "~" or typed.startswith("~/"):
             typed = self.home + typed[1:]
         return os.path.normpath(os.path.join(self.cwd, typed))
+
+    def require(self, program: str, if_missing: str) -> str:
+        if found := self.which(program):
+            return found
+        raise Refused(if_missing)
 
     def which(self, program: str) -> str | None:
         if "/" in program:

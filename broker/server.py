@@ -98,11 +98,10 @@ class Broker:
                 peer.tell("warn", text=warning)
 
     def scan(self) -> bool:
-        scan = hooks.Scan()
-        self.bus.emit(hooks.SCAN, scan)
+        scanned = self.bus.scan()
         if self.provider.inbox.skipped_locked:
             asyncio.get_running_loop().call_later(watch.SOON, self._worth_a_scan.set)
-        return scan.scanned
+        return scanned
 
     def _is_idle(self) -> bool:
         return not (self._peers or self.duties or self.supervisor.needs_a_broker)

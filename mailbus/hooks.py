@@ -96,6 +96,11 @@ class Bus:
                 self._warn(f"The {hook} listener {name} failed: {error!r}")
         return sound
 
+    def scan(self) -> bool:
+        """Emit `message:scan`, and return whether anybody looked."""
+        self.emit(SCAN, scan := Scan())
+        return scan.scanned
+
     def load_plugins(self) -> None:
         """Call each installed `mailbus.plugins` entry point with this bus."""
         from importlib.metadata import entry_points

@@ -87,7 +87,5 @@ def open_window(mailbox: Mailbox, typed: str) -> None:
             f"{delegation.name} has no window. `mailbus wait {delegation.id[:8]}` prints its "
             "result, and `mailbus resume` reopens it."
         )
-    command = tmux.go_to(place, os.environ)
-    # Without TMUX, attaching works from inside another server too.
-    env = {name: value for name, value in os.environ.items() if name != "TMUX"}
-    os.execve(command[0], command, os.environ if "switch-client" in command else env)
+    command, env = tmux.go_to(place, os.environ)
+    os.execve(command[0], command, env)

@@ -79,7 +79,7 @@ class Desk:
 
         for delegation_id in ids if attend else ():
             self._attend(supervisor.find(delegation_id))
-        supervisor.scan()
+        supervisor.bus.scan()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await supervisor.changed.until(ended)

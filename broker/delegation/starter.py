@@ -102,8 +102,7 @@ class Starter:
     async def withdraw(self, delegation: Delegation) -> None:
         """Take it out of the queue. If its window is opening, wait for that."""
         self.queue.pop(delegation.id, None)
-        if opening := self._opening.get(delegation.id):
-            await asyncio.wait([opening])
+        await self._finish_opening(delegation.id)
 
     def advance(self) -> None:
         """Fill the free places from the queue, and drop the plans that are no longer needed."""
@@ -123,8 +122,7 @@ class Starter:
 
     async def hand_over(self, id: str, pid: int) -> str:
         """Give a launcher its plan, once its pane is on record: no delegate runs unrecorded."""
-        if opening := self._opening.get(id):
-            await asyncio.wait([opening])
+        await self._finish_opening(id)
         delegation, plan = self._for_launchers.get(id, (None, None))
         if not (delegation and plan and delegation.place and delegation.place.pid == pid):
             raise Refused("That launch is off.")
@@ -168,7 +166,11 @@ class Starter:
         except OSError:
             delegation.task.closed = True
             raise
-        if opening := self._opening.get(delegation.id):
+        await self._finish_opening(delegation.id)
+
+    async def _finish_opening(self, delegation_id: str) -> None:
+        """If its window is being opened, wait until that has succeeded or failed."""
+        if opening := self._opening.get(delegation_id):
             await asyncio.wait([opening])
 
     async def _open(self, delegation: Delegation, plan: Plan) -> None:

@@ -143,7 +143,7 @@ class Supervisor:
     async def close(self, delegation: Delegation) -> str:
         """Returns what happened, for whoever asked."""
         await self.starter.withdraw(delegation)
-        self.scan()
+        self.bus.scan()
         delegation = self.find(delegation.id)
         if delegation.pool:
             self.remote.withdraw(delegation)
@@ -164,7 +164,7 @@ class Supervisor:
     async def check(self) -> None:
         """Ask tmux once, and scan, before declaring anyone gone."""
         async with self._checking:
-            self.scan()
+            self.bus.scan()
             self.remote.check()
             looked_for = [(one, one.task, one.place) for one in self.running]
             sightings = await places.survey(self.running)
@@ -176,18 +176,13 @@ class Supervisor:
                 and (delegation.task, delegation.place) == (task, place)
             ]
             # Again, because a delegate may have replied just before it went.
-            if gone and not self.scan():
+            if gone and not self.bus.scan():
                 self._check_after(_RETRY)
             else:
                 await asyncio.gather(*map(self._declare_gone, gone))
             self._tell_who_needs_a_person()
             self.remote.follow()
         self.starter.advance()
-
-    def scan(self) -> bool:
-        scan = hooks.Scan()
-        self.bus.emit(hooks.SCAN, scan)
-        return scan.scanned
 
     def _take_result(self, inbound: hooks.Inbound) -> None:
         reply = inbound.envelope

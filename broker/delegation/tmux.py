@@ -45,7 +45,7 @@ class Pane(NamedTuple):
 
 async def locate(tmux: str, caller_env: Mapping[str, str], env: Mapping[str, str]) -> Target:
     """Find the caller's session and check tmux's version. A new server would start with `env`."""
-    socket, pane = caller_env.get("TMUX", "").rsplit(",", 2)[0], caller_env.get("TMUX_PANE", "")
+    socket, pane = _socket_in(caller_env), caller_env.get("TMUX_PANE", "")
     if socket and re.fullmatch(r"%\d+", pane):
         with suppress(_NoServer):
             fields = "#{pane_id} #{session_id} #{version}"
@@ -122,12 +122,18 @@ async def keep_after_exit(place: Place, mark: str, keep: bool) -> None:
     await _if_ours(place, mark, f"set-option -p -t {place.pane} remain-on-exit {value}")
 
 
-def go_to(place: Place, env: Mapping[str, str]) -> list[str]:
-    """The command that puts a pane before the person whose environment this is."""
-    is_inside = env.get("TMUX", "").rsplit(",", 2)[0] == place.socket
+def go_to(place: Place, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    """The command, and its environment, that puts a pane before the person who has `env`."""
     pane = ["-t", f"{place.pane}"]
-    arrive = ["switch-client", *pane] if is_inside else ["attach-session", *pane]
-    return [f"{place.tmux}", "-S", f"{place.socket}", "select-window", *pane, ";", *arrive]
+    select = [f"{place.tmux}", "-S", f"{place.socket}", "select-window", *pane, ";"]
+    if _socket_in(env) == place.socket:
+        return [*select, "switch-client", *pane], dict(env)
+    # Without TMUX, attaching works from inside another server too.
+    return [*select, "attach-session", *pane], {n: v for n, v in env.items() if n != "TMUX"}
+
+
+def _socket_in(env: Mapping[str, str]) -> str:
+    return env.get("TMUX", "").rsplit(",", 2)[0]
 
 
 async def _if_ours(place: Place, mark: str, command: str) -> str:

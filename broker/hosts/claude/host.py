@@ -92,9 +92,7 @@ class ClaudeHost(Host):
 
 
 def _program(caller: Caller) -> str:
-    if found := caller.which("claude"):
-        return found
-    raise Refused(program.MISSING)
+    return caller.require("claude", program.MISSING)
 
 
 async def _check_version(claude: str, caller: Caller) -> None:

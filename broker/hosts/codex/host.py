@@ -75,9 +75,7 @@ def _config(caller: Caller) -> dict[str, Any]:
 
 
 def _program(caller: Caller) -> str:
-    if found := caller.which("codex"):
-        return found
-    raise Refused(program.MISSING)
+    return caller.require("codex", program.MISSING)
 
 
 HOST = CodexHost()

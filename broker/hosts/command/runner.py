@@ -55,8 +55,7 @@ async def _take_task(bus: hooks.Bus) -> str:
 
     bus.on(hooks.INBOUND, take)
     for _ in range(100):
-        bus.emit(hooks.SCAN, scan := hooks.Scan())
-        if tasks or scan.scanned:
+        if bus.scan() or tasks:
             break
         await asyncio.sleep(0.05)  # Another reader has its lock for the moment.
     if not tasks:

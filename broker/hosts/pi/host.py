@@ -117,9 +117,7 @@ class PiHost(Host):
 def _program(caller: Caller) -> list[str]:
     if caller.host == "pi":
         return list(caller.facts["program"])
-    if found := caller.which("pi"):
-        return [found]
-    raise Refused(program.MISSING)
+    return [caller.require("pi", program.MISSING)]
 
 
 def _translated(agent: Agent, tools: Collection[str], *, lenient: bool = False) -> Agent:
