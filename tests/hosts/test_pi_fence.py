@@ -26,6 +26,19 @@ def waits(session):
     until(lambda: "post-edit: agent waiting" in session.footer, lambda: session.footer)
 
 
+def call_at_a_closed_fence(model, pi, formatter, call):
+    """The caller's run begins before the command does, so only the tool hold can stop it."""
+    gate = model.on("look at it", Gate(call))
+    reader, writer = pi.rpc(), pi.rpc()
+    reader.submit("look at it")
+    gate.reached()
+    writer.run("edit it")
+    held = formatter.started()
+    gate.open()
+    waits(reader)
+    return reader, held
+
+
 @pytest.mark.parametrize("start", ["a prompt", "mail", "a result"])
 def test_every_next_run_waits(world, model, pi, formatter, start):
     world.agent("echo", command="cat")
@@ -52,16 +65,8 @@ def test_every_next_run_waits(world, model, pi, formatter, start):
 
 @pytest.mark.parametrize("call", [READ, Call("peek")], ids=["read", "a custom tool"])
 def test_a_tool_call_waits_even_with_no_hold_on_the_run(world, model, pi, formatter, call):
-    # The reader's run has begun before the command does, so only the tool hold can stop it.
     pi.extension("peek", PEEK)
-    gate = model.on("look at it", Gate(call))
-    reader, writer = pi.rpc(), pi.rpc()
-    reader.submit("look at it")
-    gate.reached()
-    writer.run("edit it")
-    held = formatter.started()
-    gate.open()
-    waits(reader)
+    _, held = call_at_a_closed_fence(model, pi, formatter, call)
     held.release()
     assert model.wait_for("x = 1").new == f"x = 1\n{MARK}"
 
@@ -80,14 +85,9 @@ def test_one_run_for_many_edits_by_tool_or_shell_and_none_for_reading(world, mod
 
 
 def test_a_cancelled_wait_blocks_the_call_and_the_command_goes_on(world, model, pi, formatter):
-    gate = model.on("look at it", Gate(Call("bash", {"command": "touch ran"})))
-    reader, writer = pi.rpc(), pi.rpc()
-    reader.submit("look at it")
-    gate.reached()
-    writer.run("edit it")
-    held = formatter.started()
-    gate.open()
-    waits(reader)
+    reader, held = call_at_a_closed_fence(
+        model, pi, formatter, Call("bash", {"command": "touch ran"})
+    )
     reader.request("abort")
     assert not (world.project / "ran").exists()
     world.mailbus("fence", "wait", "--timeout", "0.1", code=124)
@@ -117,14 +117,9 @@ def test_a_reset_asks_it_to_stop_and_the_fence_holds_until_it_has(world, model, 
 
 
 def test_a_change_of_session_during_a_wait_admits_nothing(world, model, pi, formatter):
-    gate = model.on("look at it", Gate(Call("bash", {"command": "touch ran"})))
-    reader, writer = pi.rpc(), pi.rpc()
-    reader.submit("look at it")
-    gate.reached()
-    writer.run("edit it")
-    held = formatter.started()
-    gate.open()
-    waits(reader)
+    reader, held = call_at_a_closed_fence(
+        model, pi, formatter, Call("bash", {"command": "touch ran"})
+    )
     reader.request("new_session")
     held.release()
     reader.run("in the new one")

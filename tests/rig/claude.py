@@ -6,7 +6,7 @@ import uuid
 
 from tests.rig.model import Call, Failure, Request
 from tests.rig.pi import Window
-from tests.rig.world import TOOLS, until
+from tests.rig.world import until
 
 KEY = "made-up"
 READY = "shift+tab to cycle"
@@ -21,9 +21,7 @@ class Claude:
         self.world = world
         self.folder = world.home / ".claude"
         self.folder.mkdir()
-        program = TOOLS / "claude/node_modules/.bin/claude"
-        assert program.exists(), "Run scripts/setup, which installs the pinned agent programs."
-        (world.bin / "claude").symlink_to(program)
+        world.add_pinned("claude")
         model.protocols["/v1/messages"] = (_read, _stream)
         state = {
             "hasCompletedOnboarding": True,

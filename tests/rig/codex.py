@@ -10,7 +10,7 @@ from mailbus import presence
 from mailbus.store import Store
 from tests.rig.model import Call, Failure, Request
 from tests.rig.pi import Window as AnyWindow
-from tests.rig.world import TOOLS, until
+from tests.rig.world import until
 
 _NAMESPACE = "::"  # In a Call's name, between the tool's namespace and the tool.
 
@@ -24,9 +24,7 @@ class Codex:
         self.world = world
         self.folder = world.home / ".codex"
         self.folder.mkdir()
-        program = TOOLS / "codex/node_modules/.bin/codex"
-        assert program.exists(), "Run scripts/setup, which installs the pinned agent programs."
-        (world.bin / "codex").symlink_to(program)
+        world.add_pinned("codex")
         model.protocols["/v1/responses"] = (_read, _stream)
         _answer_titles(model)
         world.env["SCRIPTED_KEY"] = "made-up"

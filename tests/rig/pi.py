@@ -23,9 +23,7 @@ class Pi:
         self.world = world
         self.folder = world.home / ".pi/agent"
         (self.folder / "extensions").mkdir(parents=True)
-        program = TOOLS / build / "node_modules/.bin/pi"
-        assert program.exists(), "Run scripts/setup, which installs the pinned agent programs."
-        (world.bin / "pi").symlink_to(program)
+        world.add_pinned("pi", build)
         local = {"baseUrl": f"{model.url}/v1", "api": "openai-completions", "apiKey": "made-up"}
         models = [{"id": "m1"}, {"id": "m2", "reasoning": True}]
         self._write("models.json", {"providers": {"local": local | {"models": models}}})

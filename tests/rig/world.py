@@ -94,6 +94,12 @@ class World:
                 os.kill(pid, signal.SIGKILL)
         shutil.rmtree(self.path, ignore_errors=True)
 
+    def add_pinned(self, name, build=None):
+        """Put an agent program from .tools/ on this world's PATH."""
+        program = TOOLS / (build or name) / "node_modules/.bin" / name
+        assert program.exists(), "Run scripts/setup, which installs the pinned agent programs."
+        (self.bin / name).symlink_to(program)
+
     def at_exit(self, cleanup):
         self._cleanups.append(cleanup)
 
