@@ -7,7 +7,7 @@ import time
 import uuid
 
 from benchmarks.harness import Row, medians
-from broker.client import Client
+from broker.rpc.client import Client
 from mailbus.store import Store
 from tests.rig.codex import Codex, Window
 from tests.rig.model import Call, Model

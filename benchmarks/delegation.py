@@ -11,8 +11,8 @@ from pathlib import Path
 
 from benchmarks.harness import Row, medians
 from benchmarks.mail import timed
+from broker.delegation.model import Delegation, Task
 from broker.delegation.records import Records
-from broker.delegation.states import Delegation, Task
 from mailbus import ids
 from mailbus.store import Store
 from tests.rig.held import HeldAgent

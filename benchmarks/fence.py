@@ -6,9 +6,9 @@ import sys
 import time
 
 from benchmarks.harness import Row
-from broker.fence.changes import Changes
-from broker.fence.session import SessionFence
-from broker.fence.tree import Tree
+from broker.workspace.fence.changes import Changes
+from broker.workspace.fence.session import SessionFence
+from broker.workspace.fence.tree import Tree
 from mailbus import settings_file
 from mailbus.store import Store
 from tests.rig.world import World

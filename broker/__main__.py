@@ -14,10 +14,10 @@ from contextlib import suppress
 
 import filelock
 
-from broker import client, endpoint
-from broker.server import Broker
+from broker.rpc import client, endpoint
+from broker.server.broker import Broker
 from mailbus import files, system
-from mailbus.errors import Refused, explain
+from mailbus.errors import MailbusError, Refused, explain
 from mailbus.mailbox import Mailbox
 
 
@@ -29,7 +29,7 @@ def main() -> None:
         mailbox = Mailbox(order["address"], order.get("root"))
         os.chdir("/")  # Many callers share a broker, so it keeps no folder of its own.
         _run(mailbox, order.get("host_pid"))
-    except (Refused, OSError) as error:
+    except (MailbusError, OSError) as error:
         sys.exit(f"The broker cannot start: {explain(error)}")
     except (ValueError, KeyError, TypeError):
         sys.exit('Hosts start the broker, and send it {"address": ...} as a line of JSON.')

@@ -6,8 +6,7 @@ import subprocess
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
-from broker.wire import Disconnected
-from mailbus.errors import Refused, explain
+from mailbus.errors import Disconnected, MailbusError, explain
 
 T = TypeVar("T")
 
@@ -41,7 +40,7 @@ class Tasks:
     def _ended(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
         error = None if task.cancelled() else task.exception()
-        if isinstance(error, Refused | OSError):
+        if isinstance(error, MailbusError | OSError):
             if not isinstance(error, Disconnected):
                 self._warn(explain(error))
         elif error:

@@ -29,10 +29,10 @@ def run_host(host: str, args: list[str]) -> None:
         command, env = program.with_mailbus([host], args)
         os.execvpe(command[0], command, os.environ | env)
     except Exception as error:
-        from mailbus.errors import Refused, explain
+        from mailbus.errors import MailbusError, explain
         from mailbus.mailbox import to_stderr
 
-        if not isinstance(error, Refused | OSError):
+        if not isinstance(error, MailbusError | OSError):
             raise
         to_stderr(program.MISSING if isinstance(error, FileNotFoundError) else explain(error))
         sys.exit(1)

@@ -13,8 +13,20 @@ _REMEDIES = {
 }
 
 
-class Refused(Exception):
+class MailbusError(Exception):
+    """A failure that mailbus foresees. Its text is for a person, and needs no traceback."""
+
+
+class Refused(MailbusError):
     """The caller asked for something that cannot be done. Nothing was changed."""
+
+
+class Disconnected(MailbusError):
+    """The other end went away or did not answer. What was asked of it may have been done."""
+
+
+class Damaged(MailbusError):
+    """One stored item could not be read, and has been set aside. Nothing else is harmed."""
 
 
 class TimedOut(TimeoutError):

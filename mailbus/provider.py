@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mailbus import hooks, presence, store
 from mailbus.envelope import Envelope, compose
-from mailbus.errors import Refused, explain
+from mailbus.errors import MailbusError, explain
 from mailbus.holds import Hold
 from mailbus.inbox import Inbox, Mail, Wanted, ordinary_mail
 from mailbus.mailbox import Mailbox
@@ -53,7 +53,7 @@ class Provider:
             else:
                 send.envelope = self.mailbox.send(send.to, send.body, create=True)
                 self.on_sent(send.envelope)
-        except (Refused, OSError) as error:
+        except (MailbusError, OSError) as error:
             send.error = None if send.envelope else explain(error)
 
     def _send_task(self, to: str, body: str) -> Envelope:
@@ -75,7 +75,7 @@ class Provider:
             reply.envelope = self.mailbox.answer(
                 reply.to, requests, reply.body, status=reply.status
             )
-        except (Refused, OSError) as error:
+        except (MailbusError, OSError) as error:
             reply.error = explain(error)
 
     def _scan(self, scan: hooks.Scan) -> None:
@@ -84,7 +84,7 @@ class Provider:
         self._scanning = True
         try:
             scan.scanned = self._emit_waiting()
-        except (Refused, OSError) as error:
+        except (MailbusError, OSError) as error:
             self.mailbox.warn(f"Could not read the inbox: {explain(error)}")
         finally:
             self._scanning = False

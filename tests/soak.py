@@ -15,8 +15,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
-from broker.client import Client
 from broker.delegation.records import Records
+from broker.rpc.client import Client
 from mailbus import Mailbox, Refused, system
 from mailbus.store import Store
 from tests.rig.model import Model

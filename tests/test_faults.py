@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from broker import client
+from broker.rpc import client
 from mailbus.store import Store
 from tests.soak import soak
 

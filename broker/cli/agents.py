@@ -9,8 +9,8 @@ _KEYS = "name description host model thinking auto_exit tools exclude_tools path
 
 
 def complete_agent(ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
+    from broker.agents import roster
     from broker.caller import Caller
-    from broker.delegation import roster
 
     caller = Caller(**shell.caller(ctx.params.get("agent_dirs") or ()))
     return [name for name in roster.names(caller) if name.startswith(typed)]
@@ -25,8 +25,8 @@ def agents(_mailbox: object, agent_dirs: tuple[str, ...], as_json: bool) -> None
 
     A file that cannot be used is left out, and named on standard error with the reason.
     """
+    from broker.agents import roster
     from broker.caller import Caller
-    from broker.delegation import roster
     from mailbus.text import one_line
 
     caller = Caller(**shell.caller(agent_dirs))

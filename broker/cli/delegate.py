@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
+from broker.api.shell import Shell
 from broker.cli import shell as parent
 from broker.cli.agents import complete_agent
 from broker.cli.waiting import wait_and_print
 from broker.delegation import parameters, texts
 from broker.delegation.records import UnknownDelegation
-from broker.shell import Shell
 from mailbus.cli import common
 from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import click
 
-from broker.fence.ledger import Ledger
+from broker.workspace.fence.schedule_file import ScheduleFile
 from mailbus import settings, text
 from mailbus.cli import common
 from mailbus.errors import Refused, TimedOut
@@ -29,8 +29,8 @@ def fence() -> None:
 @common.root_option
 def status(as_json: bool, root: str | None) -> None:
     """Show whether the fence is open, and what holds it."""
-    workspace, ledger = _here(root)
-    schedule = ledger.read()
+    workspace, schedule_file = _here(root)
+    schedule = schedule_file.read()
     job, configured = schedule.active, settings.load(os.environ, workspace).post_edit
     facts = {
         "state": schedule.state,
@@ -40,7 +40,7 @@ def status(as_json: bool, root: str | None) -> None:
         "files": job.file_count if job else None,
         "queued": len(schedule.jobs[1:]),
         "last_failure": schedule.last_failure or None,
-        "output": ledger.output if os.path.exists(ledger.output) else None,
+        "output": schedule_file.output if os.path.exists(schedule_file.output) else None,
     }
     if as_json:
         common.write_json([facts])
@@ -63,16 +63,16 @@ def wait(timeout: float | None, root: str | None) -> None:
     \b
       mailbus fence wait && git commit -a
     """
-    _, ledger = _here(root)
-    if not ledger.jobs_now().active:
+    _, schedule_file = _here(root)
+    if not schedule_file.jobs_now().active:
         return  # Hooks call this before each tool, so an open fence imports no more.
 
     import asyncio
 
-    from broker.fence import control
+    from broker.workspace.fence import control
 
     try:
-        asyncio.run(asyncio.wait_for(control.until_open(ledger), timeout))
+        asyncio.run(asyncio.wait_for(control.until_open(schedule_file), timeout))
     except TimeoutError:
         raise TimedOut("The post-edit command still runs. `mailbus fence stop` ends it.") from None
 
@@ -86,7 +86,7 @@ def stop(root: str | None) -> None:
     """
     import asyncio
 
-    from broker.fence import control
+    from broker.workspace.fence import control
 
     job = asyncio.run(control.stop(_here(root)[1]))
     common.write_text(
@@ -103,8 +103,8 @@ def watch(root: str | None) -> None:
     """
     import asyncio
 
-    from broker.fence.quiet import settle_when_quiet
-    from broker.fence.session import SessionFence
+    from broker.workspace.fence.quiet import settle_when_quiet
+    from broker.workspace.fence.session import SessionFence
 
     if not settings.load(os.environ, os.getcwd()).post_edit:
         raise Refused("post-edit is off. Set it with `mailbus config set post-edit COMMAND`.")
@@ -129,6 +129,6 @@ def watch(root: str | None) -> None:
     asyncio.run(until_told_to_end())
 
 
-def _here(root: str | None) -> tuple[str, Ledger]:
+def _here(root: str | None) -> tuple[str, ScheduleFile]:
     workspace = settings.checkout_of(os.getcwd())
-    return workspace, Ledger.of(Store(root), workspace)
+    return workspace, ScheduleFile.of(Store(root), workspace)

@@ -28,7 +28,7 @@ def mcp(address: str | None, root: str | None, agent_dirs: tuple[str, ...]) -> N
     """
     import asyncio
 
-    from broker.mcp import server, standalone
+    from broker.hosts.mcp import server, standalone
 
     mailbox = Mailbox(address or os.environ.get("MAILBUS_ADDRESS") or str(uuid.uuid4()), root)
     if presence.of(mailbox.store, mailbox.address):

@@ -5,9 +5,9 @@ import time
 
 import click
 
-from broker.delegation import worktree
+from broker.delegation.model import Delegation
 from broker.delegation.records import Records
-from broker.delegation.states import Delegation
+from broker.workspace import worktree
 from mailbus import prune as mail
 from mailbus import system
 from mailbus.cli import common

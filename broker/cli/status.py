@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from broker.api.shell import Shell
 from broker.cli import shell as parent
-from broker.shell import Shell
 from mailbus.cli import common
 from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox
@@ -71,7 +71,7 @@ def open_window(mailbox: Mailbox, typed: str) -> None:
     """Switch to a delegate's window, attaching to tmux if need be."""
     import asyncio
 
-    from broker.delegation import tmux
+    from broker.placements import tmux
 
     delegation = Shell(mailbox).find(typed)
     if delegation.pool:

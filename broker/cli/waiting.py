@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from broker.api.shell import Shell
 from broker.delegation import texts
-from broker.shell import Shell
 from mailbus import text
 from mailbus.cli import common
 from mailbus.errors import TimedOut

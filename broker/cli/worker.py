@@ -46,8 +46,8 @@ def worker(
     \b
       mailbus worker --pool builders --allow tester reviewer --jobs 4
     """
+    from broker.agents import roster
     from broker.caller import Caller
-    from broker.delegation import roster
     from broker.pool import jobs, sweeper
     from mailbus.relay import access, names
 
@@ -56,8 +56,8 @@ def worker(
     agents = [roster.find(name, Caller(**caller)).name for name in (*allowed, *more)]
     way_in = access.of_running_relay(store)
     from broker.pool.worker import Worker
-    from mailbus.relay import link
+    from mailbus.relay import connection
 
     jobs.sweep(store)
     sweeper.start(store)
-    link.run(Worker(store, pool, agents, places, caller, common.remark).run(way_in))
+    connection.run(Worker(store, pool, agents, places, caller, common.remark).run(way_in))

@@ -7,18 +7,21 @@ import uuid
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from broker import endpoint, hosts
+from broker import hosts
+from broker.agents import roster
 from broker.caller import Caller
-from broker.delegation import roster, texts, tmux, worktree
+from broker.delegation import texts
+from broker.delegation.model import Delegation, Limits
 from broker.delegation.records import Records, Report
-from broker.delegation.states import Delegation
-from broker.hosts.base import Job
+from broker.delegation.spec import Launch, LaunchSpec
+from broker.placements import tmux
+from broker.rpc import endpoint
+from broker.workspace import worktree
 from mailbus.envelope import check_body
 from mailbus.errors import Refused
 from mailbus.settings import Settings
 from mailbus.store import Store
 
-LAUNCH = "session:launch"
 MAX_DEADLINE = 365 * 86400
 
 _LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}")
@@ -27,17 +30,6 @@ _NOT_INHERITED = re.compile(
     "|(ITERM|KITTY|WEZTERM|ALACRITTY|GHOSTTY|ZELLIJ).*|GPG_TTY|SSH_TTY|PWD|OLDPWD|SHLVL|_"
     "|MAILBUS_(ADDRESS|ADDRESS_FROM|PROMPT_FILE|SOCKET|MODEL|THINKING)|PI_DELEGATE_(PARENT|AUTO_EXIT)"
 )
-
-
-class Launch:
-    """The payload of `session:launch`. A listener may extend `args` and `env`."""
-
-    def __init__(self, agent: str, args: list[str], env: dict[str, str]) -> None:
-        self._agent, self.args, self.env = agent, args, env
-
-    @property
-    def agent(self) -> str:
-        return self._agent
 
 
 @dataclass
@@ -142,8 +134,13 @@ async def plan(store: Store, delegation: Delegation, caller: Caller) -> Plan:
         target = None
     report = records.report_of(delegation.id) or Report()
     prompt_file = records.path(delegation.id, "prompt.md")
-    job = Job(delegation, prompt_file, _is_trusted(delegation, caller), report.session_file)
-    args, own_env = host.command(job, caller)
+    limits = Limits(
+        caller.host if _is_trusted(delegation, caller) else None,
+        caller.workspace is not None,
+        caller.host is not None and hosts.get(caller.host).is_read_only(caller),
+    )
+    spec = LaunchSpec(delegation, prompt_file, limits, report.session_file)
+    args, own_env = host.command(spec, caller)
     env = inherited | own_env
     env |= {
         "PWD": delegation.cwd,

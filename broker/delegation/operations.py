@@ -2,22 +2,29 @@
 
 from typing import Any
 
+from broker.agents import roster
+from broker.agents.agent import Agent
 from broker.caller import Caller
-from broker.delegation import parameters, roster, slash, texts
-from broker.delegation.agent import Agent
+from broker.delegation import parameters, slash, texts
+from broker.delegation.model import Delegation
 from broker.delegation.records import UnknownDelegation
-from broker.delegation.states import Delegation
 from broker.delegation.supervisor import Supervisor
-from broker.link import Link
-from mailbus.errors import Refused, explain
+from broker.session.connection import HostConnection
+from mailbus.errors import MailbusError, Refused, explain
 from mailbus.text import one_line
 from mailbus.tools import Command, Parameter, Tool, read_arguments
 
 
 class DelegationOperations:
-    def __init__(self, supervisor: Supervisor, link: Link, caller_at_start: Caller) -> None:
-        self._supervisor, self._link, self._caller_at_start = supervisor, link, caller_at_start
-        self._finish = supervisor.duties.finish
+    def __init__(
+        self, supervisor: Supervisor, connection: HostConnection, caller_at_start: Caller
+    ) -> None:
+        self._supervisor, self._connection, self._caller_at_start = (
+            supervisor,
+            connection,
+            caller_at_start,
+        )
+        self._finish = supervisor.keepalive_tasks.finish
 
     def tools(self) -> list[Tool]:
         how_to_add = roster.how_to_add(self._caller_at_start)
@@ -50,18 +57,18 @@ class DelegationOperations:
     def _agents(self) -> list[Agent]:
         try:
             agents, warnings = roster.load(self._caller_at_start)
-        except (Refused, OSError) as error:
+        except (MailbusError, OSError) as error:
             agents, warnings = [], [explain(error)]
         for warning in warnings:
             self._supervisor.mailbox.warn(warning)
         return agents
 
     async def _delegate(self, **asked: Any) -> str:
-        caller = await self._link.caller()
+        caller = await self._connection.caller()
         return self._receipt(await self._finish(self._supervisor.starter.start(asked, caller)))
 
     async def _resume(self, id: str, task: str) -> str:
-        caller = await self._link.caller()
+        caller = await self._connection.caller()
         return self._receipt(await self._finish(self._supervisor.starter.resume(id, task, caller)))
 
     def _receipt(self, delegation: Delegation) -> str:

@@ -8,11 +8,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal
 
-from broker import launcher
-from broker.delegation import tmux
 from broker.delegation.launch import Plan
+from broker.delegation.model import Delegation, Place
 from broker.delegation.records import Records
-from broker.delegation.states import Delegation, Place
+from broker.placements import launcher, tmux
 from mailbus import files, system, text
 from mailbus.processes import end_group
 

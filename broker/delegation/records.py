@@ -11,7 +11,8 @@ import os
 import time
 from dataclasses import asdict, dataclass, field
 
-from broker.delegation.states import Activity, Delegation, Place, Task, Worktree
+from broker.delegation.model import Activity, Delegation, Place, Task
+from broker.workspace.worktree import Worktree
 from mailbus import files, ids
 from mailbus.addressing import MIN_PREFIX
 from mailbus.errors import Refused

@@ -7,14 +7,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from broker import endpoint, hosts, launcher
+from broker import hosts
 from broker.caller import Caller
-from broker.delegation import launch, places, worktree
+from broker.delegation import launch, places
 from broker.delegation.launch import Plan
+from broker.delegation.model import Delegation, Task
 from broker.delegation.records import Report
-from broker.delegation.states import Delegation, Task
+from broker.delegation.spec import LAUNCH
+from broker.placements import launcher
+from broker.rpc import endpoint
+from broker.workspace import worktree
 from mailbus import files, hooks, presence
-from mailbus.errors import Refused, explain
+from mailbus.errors import MailbusError, Refused, explain
 
 if TYPE_CHECKING:
     from broker.delegation.supervisor import Supervisor
@@ -54,10 +58,10 @@ class Starter:
             prompt_file = self._records.path(delegation.id, "prompt.md")
             files.replace(prompt_file, prompt.encode(errors="replace"))
             self._send(delegation, asked["task"], attend)
-        except (Refused, OSError):
+        except (MailbusError, OSError):
             self._records.remove(delegation)
             if delegation.worktree:
-                await worktree.remove_if_untouched(delegation.worktree)
+                await worktree.discard(delegation.worktree)
             raise
         await self._enqueue(delegation, plan)
         return delegation
@@ -83,8 +87,8 @@ class Starter:
                 self._spare_plans[delegation.id] = delegation, plan
                 self._supervisor.save(delegation)
                 return delegation
-            if delegation.worktree and not os.path.isdir(delegation.worktree.path):
-                await worktree.create(delegation.worktree, caller.env)
+            if delegation.worktree:
+                delegation.worktree = await worktree.restore(delegation.worktree, caller.env)
             self._send(delegation, task, attend)
             await self._enqueue(delegation, plan)
             return delegation
@@ -117,7 +121,7 @@ class Starter:
             del self.queue[delegation.id]
             if not delegation.task.has_ended:
                 taken.add(delegation.id)
-                opening = self._supervisor.duties.start(self._open(delegation, plan))
+                opening = self._supervisor.keepalive_tasks.start(self._open(delegation, plan))
                 self._opening[delegation.id] = opening
 
     async def hand_over(self, id: str, pid: int) -> str:
@@ -134,7 +138,7 @@ class Starter:
         try:
             self._send(delegation, asked["task"], attend)
             self._records.save(delegation)
-        except (Refused, OSError):
+        except (MailbusError, OSError):
             self._records.remove(delegation)
             raise
         self._supervisor.save(delegation)
@@ -153,10 +157,10 @@ class Starter:
         return delegation.task
 
     async def _emit_launch(self, plan: Plan) -> None:
-        self._supervisor.bus.emit(launch.LAUNCH, plan.launch)
-        if self._supervisor.link:
-            with suppress(Refused, TimeoutError):  # A listener cannot cancel the launch.
-                await asyncio.wait_for(self._supervisor.link.emit_launch(plan.launch), 10)
+        self._supervisor.bus.emit(LAUNCH, plan.launch)
+        if self._supervisor.connection:
+            with suppress(MailbusError, TimeoutError):  # A listener cannot cancel the launch.
+                await asyncio.wait_for(self._supervisor.connection.emit_launch(plan.launch), 10)
 
     async def _enqueue(self, delegation: Delegation, plan: Plan) -> None:
         await self._emit_launch(plan)
@@ -190,7 +194,7 @@ class Starter:
             delegation.task.launched_at = time.time()
             self._supervisor.save(delegation)
             self._for_launchers[delegation.id] = delegation, plan
-        except (Refused, OSError) as error:
+        except (MailbusError, OSError) as error:
             self._supervisor.never_started(delegation, explain(error))
         finally:
             del self._opening[delegation.id]

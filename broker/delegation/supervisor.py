@@ -7,13 +7,15 @@ from contextlib import suppress
 from typing import Any
 
 from broker.background import Signal, Tasks
-from broker.delegation import places, texts, tmux, views, worktree
-from broker.delegation.herald import Herald
+from broker.delegation import places, texts, views
+from broker.delegation.announcer import ResultAnnouncer
+from broker.delegation.model import Delegation, Place, Task
 from broker.delegation.records import Records
 from broker.delegation.starter import Starter
-from broker.delegation.states import Delegation, Place, Task
-from broker.link import Link
+from broker.placements import tmux
 from broker.pool.remote import Remote
+from broker.session.connection import HostConnection
+from broker.workspace import worktree
 from mailbus import hooks
 from mailbus.envelope import STATUSES
 from mailbus.errors import Refused
@@ -27,17 +29,21 @@ _RETRY = 0.25
 
 class Supervisor:
     def __init__(
-        self, mailbox: Mailbox, bus: hooks.Bus, duties: Tasks, on_change: Callable[[], None]
+        self,
+        mailbox: Mailbox,
+        bus: hooks.Bus,
+        keepalive_tasks: Tasks,
+        on_change: Callable[[], None],
     ) -> None:
-        self.mailbox, self.bus, self.duties = mailbox, bus, duties
+        self.mailbox, self.bus, self.keepalive_tasks = mailbox, bus, keepalive_tasks
         self.records = Records(mailbox.store)
         self.open: dict[str, Delegation] = {}
-        self.link: Link | None = None
+        self.connection: HostConnection | None = None
         self.changed = Signal()
-        self.herald = Herald(mailbox, self.save)
+        self.announcer = ResultAnnouncer(mailbox, self.save)
         self.starter = Starter(self)
         self._on_change = on_change
-        self._chores = Tasks(mailbox.warn)
+        self._background_tasks = Tasks(mailbox.warn)
         self._exit_watches: dict[tuple[str, int], asyncio.Task[None]] = {}
         self._poll: asyncio.TimerHandle | None = None
         self._checking = asyncio.Lock()
@@ -60,12 +66,12 @@ class Supervisor:
                 self.never_started(delegation, "its broker was killed while it was queued.")
         self._follow_up()
 
-    async def attach(self, conversation: Conversation, link: Link) -> None:
-        self.herald.conversation, self.link = conversation, link
-        await self.herald.announce(self.open.values())
+    async def attach(self, conversation: Conversation, connection: HostConnection) -> None:
+        self.announcer.conversation, self.connection = conversation, connection
+        await self.announcer.announce(self.open.values())
 
     def detach(self) -> None:
-        self.herald.conversation = self.link = None
+        self.announcer.conversation = self.connection = None
 
     @property
     def running(self) -> list[Delegation]:
@@ -131,7 +137,7 @@ class Supervisor:
         """The status of a task just given. If its window would not open, that is a refusal."""
         task = delegation.task
         if task.status and task.launched_at is None:
-            self.herald.mark_told(delegation, task, task.news)
+            self.announcer.mark_told(delegation, task, task.news)
             raise Refused(task.note)
         return self.status(delegation)
 
@@ -221,12 +227,14 @@ class Supervisor:
                 await places.end(place, delegation.id)
 
     def _tell_who_needs_a_person(self) -> None:
-        for delegation in self.running if self.link else ():
+        for delegation in self.running if self.connection else ():
             report = views.activity(self.records, delegation)
             is_new = self._told_needs_person.get(delegation.id) != report.since
-            if self.link and report.activity == "waiting-for-person" and is_new:
+            if self.connection and report.activity == "waiting-for-person" and is_new:
                 self._told_needs_person[delegation.id] = report.since
-                self.link.notify(texts.needs_person(delegation.name, delegation.id), "warning")
+                self.connection.notify(
+                    texts.needs_person(delegation.name, delegation.id), "warning"
+                )
 
     def _follow_up(self) -> None:
         """Make the watches, the poll, the queue and the conversation agree with the records."""
@@ -234,7 +242,9 @@ class Supervisor:
         for key in self._exit_watches.keys() - places_now.keys():
             self._exit_watches.pop(key).cancel()
         for key in places_now.keys() - self._exit_watches.keys():
-            self._exit_watches[key] = self._chores.start(self._notice_exit(places_now[key]))
+            self._exit_watches[key] = self._background_tasks.start(
+                self._notice_exit(places_now[key])
+            )
         if places_now:
             self._check_after(POLL)
         self.remote.follow()
@@ -248,8 +258,8 @@ class Supervisor:
         self._check_after(0)
 
     def tell(self) -> None:
-        if self.herald.conversation is not None:
-            self._chores.start(self.herald.announce(self.open.values()))
+        if self.announcer.conversation is not None:
+            self._background_tasks.start(self.announcer.announce(self.open.values()))
 
     def _check_after(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
@@ -262,5 +272,5 @@ class Supervisor:
     def _on_poll(self) -> None:
         self._poll = None
         if self.running:
-            self.duties.start(self.check())
+            self.keepalive_tasks.start(self.check())
             self._check_after(POLL)

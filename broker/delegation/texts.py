@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from broker.delegation.agent import Agent
-from broker.delegation.states import Delegation
+from broker.agents.agent import Agent
+from broker.delegation.model import Delegation
 from mailbus import text
 from mailbus.envelope import Envelope
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from broker import hosts
-from broker.delegation import worktree
+from broker.delegation.model import Delegation, Task
 from broker.delegation.records import Records, Report
-from broker.delegation.states import Delegation, Task
+from broker.workspace import worktree
 from mailbus import store, system
 from mailbus.errors import Refused
 

@@ -1,26 +1,16 @@
 """What the broker needs to know of a kind of agent program, to launch it and to listen to it."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
+from broker.agents.agent import Agent
 from broker.caller import Caller
-from broker.delegation.agent import Agent
-from broker.delegation.states import Delegation
-from broker.link import Link
-from broker.wire import Peer
+from broker.delegation.spec import LaunchSpec
+from broker.rpc.wire import Peer
+from broker.session.connection import HostConnection
 
 # Our own tools, which an agent's restriction may name on any host.
 MAIL_TOOLS = tuple(f"session_mail_{verb}" for verb in ("list", "send", "ask", "reply"))
 PARENTS_TOOLS = ("delegate", "delegation_status", "delegation_close", "delegation_resume")
-
-
-class Job(NamedTuple):
-    """A delegate about to be started, or reopened."""
-
-    delegation: Delegation
-    prompt_file: str
-    trusted: bool  # Whether its parent trusts the folder that it will work in.
-    session_file: str | None  # Its conversation so far, if it has run before.
 
 
 class Host(ABC):
@@ -40,8 +30,16 @@ class Host(ABC):
     async def check(self, agent: Agent, caller: Caller) -> Agent:
         """As `review`, with every check that a launch needs, however slow."""
 
+    async def check_credentials(self, agent: Agent, caller: Caller) -> None:
+        """Refuse a caller who could not run an agent that another caller has queued."""
+        await self.check(agent, caller)
+
+    def is_read_only(self, caller: Caller) -> bool:
+        """Whether a parent on this host may only read."""
+        return False
+
     @abstractmethod
-    def command(self, job: Job, caller: Caller) -> tuple[list[str], dict[str, str]]:
+    def command(self, spec: LaunchSpec, caller: Caller) -> tuple[list[str], dict[str, str]]:
         """The delegate's arguments, and what to add to its environment."""
 
     def asks_before_starting(self, caller: Caller) -> bool:
@@ -52,5 +50,5 @@ class Host(ABC):
         """What the pane really runs, once `session:launch` listeners have had the arguments."""
         return args
 
-    def link(self, peer: Peer, version: str) -> Link:
-        return Link(self.name, peer, version)
+    def connection(self, peer: Peer, version: str) -> HostConnection:
+        return HostConnection(self.name, peer, version)

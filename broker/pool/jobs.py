@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from broker.api.shell import Shell
 from broker.delegation.records import UnknownDelegation
-from broker.shell import Shell
 from mailbus import files, ids, system
 from mailbus.envelope import compose
 from mailbus.mailbox import Mailbox
@@ -19,7 +19,7 @@ from mailbus.store import Store
 
 
 @dataclass
-class Job:
+class PoolJob:
     pool: str
     agent: str
     key: str  # The delegation's id on its parent's node.
@@ -33,10 +33,10 @@ class Job:
     started: str | None = field(default_factory=lambda: system.start_time(os.getpid()))
 
 
-class Bench:
+class PoolJobRunner:
     """One job's record, its delegate and its answer. Its calls block."""
 
-    def __init__(self, store: Store, job: Job) -> None:
+    def __init__(self, store: Store, job: PoolJob) -> None:
         self._job, self._path = job, store.own("jobs", job.token)
         self._mailbox = Mailbox(f"worker-{job.pool}", store.root)
         self._shell = Shell(self._mailbox)
@@ -106,15 +106,15 @@ def sweep(store: Store) -> None:
         for name in files.names_in(folder):
             fields = files.read_record(f"{folder}/{name}")
             if fields and not system.is_running(fields["pid"], fields["started"]):
-                _wind_up(Bench(store, Job(**fields)))
+                _wind_up(PoolJobRunner(store, PoolJob(**fields)))
 
 
-def _wind_up(bench: Bench) -> None:
+def _wind_up(runner: PoolJobRunner) -> None:
     outcome = None
     with suppress(UnknownDelegation):
-        outcome = bench.wait(0).get("outcome")
+        outcome = runner.wait(0).get("outcome")
     if outcome:
-        bench.pass_on(outcome)
+        runner.pass_on(outcome)
     else:
-        bench.answer(None, "Its worker ended.")
-    bench.end()
+        runner.answer(None, "Its worker ended.")
+    runner.end()

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from broker.caller import Caller
 from broker.delegation import launch
+from broker.delegation.model import Activity, Delegation
 from broker.delegation.records import Report
-from broker.delegation.states import Activity, Delegation
 from mailbus import text
 from mailbus.envelope import Envelope
 from mailbus.errors import Refused

@@ -6,8 +6,8 @@ import os
 import subprocess
 import sys
 
-from broker import endpoint
 from broker.pool import jobs
+from broker.rpc import endpoint
 from mailbus import files, system
 from mailbus.processes import process_exit
 from mailbus.store import Store

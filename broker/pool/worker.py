@@ -8,14 +8,14 @@ from typing import Any
 
 from broker.background import Signal, Tasks
 from broker.delegation import texts
-from broker.pool.jobs import Bench, Job
+from broker.pool.jobs import PoolJob, PoolJobRunner
 from mailbus import envelope, files, ids
-from mailbus.errors import BadEnvelope, Refused, explain
+from mailbus.errors import BadEnvelope, MailbusError, Refused, explain
 from mailbus.inbox import Warn
 from mailbus.relay import frames, names
 from mailbus.relay.access import Access
+from mailbus.relay.connection import FAILURES, Msg, NatsConnection, stay_connected
 from mailbus.relay.inbound import set_aside
-from mailbus.relay.link import FAILURES, Link, Msg, stay_connected
 from mailbus.relay.offers import YES
 from mailbus.store import Store
 
@@ -42,16 +42,16 @@ class Worker:
         self._freed = Signal()
         self._jobs = Tasks(warn, self._freed.fire)  # They outlive a connection.
         self._activities: dict[str, str] = {}
-        self._link: Link
+        self._nats: NatsConnection
 
     async def run(self, access: Access) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(self._places + 1))
         await stay_connected(access, self._join, self._warn)
 
-    async def _join(self, link: Link) -> list[Coroutine[Any, Any, None]]:
-        self._link = link
-        tickets = await link.queue("pool", self._pool, **_CONSUMER)
-        self._warn(f"Joined the pool {self._pool} as {link.node}, with {', '.join(self._allowed)}.")
+    async def _join(self, nats: NatsConnection) -> list[Coroutine[Any, Any, None]]:
+        self._nats = nats
+        tickets = await nats.queue("pool", self._pool, **_CONSUMER)
+        self._warn(f"Joined the pool {self._pool} as {nats.node}, with {', '.join(self._allowed)}.")
         return [self._take_tickets(tickets)]
 
     async def _take_tickets(self, tickets: AsyncIterator[Msg]) -> None:
@@ -74,21 +74,21 @@ class Worker:
         if task is None:
             await _settle(ticket)
             return
-        bench = Bench(self._store, job)
-        bench.record()
+        runner = PoolJobRunner(self._store, job)
+        runner.record()
         is_ours = await self._claim(job)
         await _settle(ticket)
         if is_ours:
-            await self._work(job, bench, task)
-        await asyncio.to_thread(bench.end)
+            await self._work(job, runner, task)
+        await asyncio.to_thread(runner.end)
 
-    def _read_ticket(self, ticket: Msg) -> Job:
+    def _read_ticket(self, ticket: Msg) -> PoolJob:
         mail, _ = frames.read_line(ticket.data, names.sender_of(ticket.subject))
         if not ids.is_uuid(mail.to):
             raise BadEnvelope("it is not addressed to a delegation")
-        return Job(self._pool, mail.body, mail.to, mail.sender, mail.id, mail.hops)
+        return PoolJob(self._pool, mail.body, mail.to, mail.sender, mail.id, mail.hops)
 
-    async def _read_task(self, job: Job) -> str | None:
+    async def _read_task(self, job: PoolJob) -> str | None:
         """None if it has been withdrawn or taken."""
         data = bytearray()
         while part := await self._ask(job, read=job.key, offset=len(data)):
@@ -97,7 +97,7 @@ class Worker:
                 raise BadEnvelope("its task is too large")
         return None if part is None else envelope.parse(bytes(data)).body
 
-    async def _claim(self, job: Job) -> bool:
+    async def _claim(self, job: PoolJob) -> bool:
         """Ask until there is an answer: a question that got none may still have won the task."""
         while True:
             activity = self._activities.get(job.token, "starting")
@@ -106,41 +106,41 @@ class Worker:
                 return answer is not None
             await asyncio.sleep(_BEAT)
 
-    async def _until_withdrawn(self, job: Job) -> None:
+    async def _until_withdrawn(self, job: PoolJob) -> None:
         while await self._claim(job):
             await asyncio.sleep(_BEAT)
 
-    async def _ask(self, job: Job, **question: object) -> bytes | None:
+    async def _ask(self, job: PoolJob, **question: object) -> bytes | None:
         node = job.parent.partition("@")[2]
-        answer = await self._link.ask("offer", node, files.to_json(question), _PATIENCE)
+        answer = await self._nats.ask("offer", node, files.to_json(question), _PATIENCE)
         return answer.removeprefix(YES) if answer.startswith(YES) else None
 
-    async def _work(self, job: Job, bench: Bench, task: str) -> None:
+    async def _work(self, job: PoolJob, runner: PoolJobRunner, task: str) -> None:
         name = f"{job.agent!r:.80} for {job.parent}"
         withdrawn = asyncio.create_task(self._until_withdrawn(job))
         try:
             if job.agent not in self._allowed:
                 raise Refused(
-                    f"{self._link.node} does not offer the agent {job.agent!r:.80}. "
+                    f"{self._nats.node} does not offer the agent {job.agent!r:.80}. "
                     f"It allows {', '.join(self._allowed)}."
                 )
-            await asyncio.to_thread(bench.start, task, self._caller)
+            await asyncio.to_thread(runner.start, task, self._caller)
             self._warn(f"Started {name}.")
             while not withdrawn.done():
-                news = await asyncio.to_thread(bench.wait, _BEAT / 2)
+                news = await asyncio.to_thread(runner.wait, _BEAT / 2)
                 if "outcome" in news:
-                    await asyncio.to_thread(bench.pass_on, news["outcome"])
+                    await asyncio.to_thread(runner.pass_on, news["outcome"])
                     return
                 self._note_activity(job, news["waiting"])
             self._warn(f"Closing {name}, at its request.")
-        except (Refused, OSError) as error:
+        except (MailbusError, OSError) as error:
             self._warn(f"Failed {name}: {explain(error)}")
-            bench.answer("failed", explain(error))
+            runner.answer("failed", explain(error))
         finally:
             withdrawn.cancel()
             self._activities.pop(job.token, None)
 
-    def _note_activity(self, job: Job, status: dict[str, Any]) -> None:
+    def _note_activity(self, job: PoolJob, status: dict[str, Any]) -> None:
         activity = status["activity"] or "starting"
         if activity == "waiting-for-person" != self._activities.get(job.token):
             self._warn(texts.needs_person(status["name"], status["id"]))

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from mailbus.cli.common import EXIT_REFUSED, EXIT_TIMED_OUT, remark
-from mailbus.errors import Refused, TimedOut, explain, suggest
+from mailbus.errors import MailbusError, TimedOut, explain, suggest
 
 
 class LazyGroup(click.Group):
@@ -44,7 +44,7 @@ class LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (Refused, OSError) as error:
+        except (MailbusError, OSError) as error:
             remark(explain(error))
             ctx.exit(EXIT_TIMED_OUT if isinstance(error, TimedOut) else EXIT_REFUSED)
         except KeyboardInterrupt:

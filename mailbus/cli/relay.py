@@ -44,6 +44,6 @@ def relay(
     for address in map(check_address, exposed):
         if "@" in address:
             raise Refused(f"{address} is on another node. Expose a local address.")
-    from mailbus.relay import link, service
+    from mailbus.relay import connection, service
 
-    link.run(service.Relay(Store(root), access, frozenset(exposed), common.remark).run())
+    connection.run(service.Relay(Store(root), access, frozenset(exposed), common.remark).run())

@@ -1,1 +1,1 @@
-"""Mail between machines, over NATS JetStream. Only `link` imports nats."""
+"""Mail between machines, over NATS JetStream. Only `connection` imports nats."""

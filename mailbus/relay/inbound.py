@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Mapping
 
 from mailbus import delivery, files, ids, store
 from mailbus.envelope import Envelope
-from mailbus.errors import BadEnvelope, Refused, explain
+from mailbus.errors import BadEnvelope, MailbusError, Refused, explain
 from mailbus.inbox import Warn
 from mailbus.relay import frames, names
-from mailbus.relay.link import Msg
+from mailbus.relay.connection import Msg
 from mailbus.relay.offers import Offers
 from mailbus.store import Store
 
@@ -32,7 +32,7 @@ class Inbound:
         async for message in messages:
             try:
                 self._take(message.subject, message.data, message.headers or {})
-            except (OSError, Refused) as error:
+            except (MailbusError, OSError) as error:
                 self._warn(f"Mail waits on the server: {explain(error)}")
                 await asyncio.sleep(1)
             else:

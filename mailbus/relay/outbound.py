@@ -10,7 +10,7 @@ from mailbus.errors import Refused, explain, suggest
 from mailbus.inbox import Inbox, Mail, Warn
 from mailbus.mailbox import batches
 from mailbus.relay import directory, frames, names
-from mailbus.relay.link import FAILURES, Denied, Link
+from mailbus.relay.connection import FAILURES, Denied, NatsConnection
 from mailbus.relay.offers import Offers
 from mailbus.store import Store, milliseconds_in
 
@@ -19,9 +19,9 @@ _BATCH = 96  # With the receiving side's files, under the 256 that macOS allows 
 
 
 class Outbound:
-    def __init__(self, store: Store, link: Link, warn: Warn) -> None:
-        self._store, self._link, self._warn = store, link, warn
-        self._addressed: set[str] = {link.node}
+    def __init__(self, store: Store, nats: NatsConnection, warn: Warn) -> None:
+        self._store, self._nats, self._warn = store, nats, warn
+        self._addressed: set[str] = {nats.node}
 
     async def run(self) -> None:
         woken = asyncio.Event()
@@ -68,8 +68,8 @@ class Outbound:
             frames.line(mail.envelope, milliseconds_in(os.path.basename(mail.path)))
             for mail in mails
         )
-        for data, headers in frames.split(frame, self._link.part_size):
-            await self._link.store("mail", node, data, headers)
+        for data, headers in frames.split(frame, self._nats.part_size):
+            await self._nats.store("mail", node, data, headers)
         if node not in self._addressed:
             self._addressed.add(node)
             if node not in (known := directory.nodes(self._store)):
@@ -85,7 +85,7 @@ class Outbound:
                 self._give_back([task], Refused("A pool takes only tasks: delegate --on POOL."))
             elif not offer.withdrawn:
                 ticket = frames.line(task.envelope._replace(body=offer.agent))
-                await self._link.store("pool", pool, ticket, {})
+                await self._nats.store("pool", pool, ticket, {})
 
     def _give_back(self, mails: list[Mail], refusal: Refused) -> None:
         for mail in mails:

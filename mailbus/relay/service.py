@@ -8,11 +8,11 @@ from typing import Any
 import filelock
 
 from mailbus import files
-from mailbus.errors import BadEnvelope, Refused, explain
+from mailbus.errors import BadEnvelope, MailbusError, Refused, explain
 from mailbus.inbox import Warn
 from mailbus.relay import access, directory, inbound, names
 from mailbus.relay.access import Access
-from mailbus.relay.link import FAILURES, Link, Msg, stay_connected
+from mailbus.relay.connection import FAILURES, Msg, NatsConnection, stay_connected
 from mailbus.relay.offers import ANYONE_THERE, Offers
 from mailbus.relay.outbound import Outbound
 from mailbus.store import Store
@@ -39,41 +39,41 @@ class Relay:
         finally:
             lock.release()
 
-    async def _join(self, link: Link) -> list[Coroutine[Any, Any, None]]:
+    async def _join(self, nats: NatsConnection) -> list[Coroutine[Any, Any, None]]:
         with suppress(*FAILURES):
-            await link.ask("offer", link.node, ANYONE_THERE, patience=2)
-            raise Refused(f"Another relay has joined as {link.node}. Choose another --node.")
-        cards, questions = await link.listen("card", "all"), await link.listen("offer", link.node)
+            await nats.ask("offer", nats.node, ANYONE_THERE, patience=2)
+            raise Refused(f"Another relay has joined as {nats.node}. Choose another --node.")
+        cards, questions = await nats.listen("card", "all"), await nats.listen("offer", nats.node)
         # After a crash, the server's note of what we have had can disagree with what it stores.
-        await link.rewind("mail", link.node)
-        mail = await link.queue("mail", link.node, **inbound.CONSUMER)
+        await nats.rewind("mail", nats.node)
+        mail = await nats.queue("mail", nats.node, **inbound.CONSUMER)
         exposed = ", ".join(sorted(self._exposed)) or "nothing"
-        self._warn(f"Joined {self._access.url} as {link.node}, exposing {exposed}.")
+        self._warn(f"Joined {self._access.url} as {nats.node}, exposing {exposed}.")
         return [
-            self._announce(link),
-            self._read_cards(link, cards),
-            self._answer_workers(link, questions),
+            self._announce(nats),
+            self._read_cards(nats, cards),
+            self._answer_workers(nats, questions),
             inbound.Inbound(self._store, self._exposed, self._warn).run(mail),
-            Outbound(self._store, link, self._warn).run(),
+            Outbound(self._store, nats, self._warn).run(),
         ]
 
-    async def _announce(self, link: Link) -> None:
+    async def _announce(self, nats: NatsConnection) -> None:
         is_new = True
         while True:
-            await link.tell("card", "all", directory.card(self._exposed, is_new=is_new))
+            await nats.tell("card", "all", directory.card(self._exposed, is_new=is_new))
             is_new = False
             await asyncio.sleep(directory.ANNOUNCE_EVERY)
 
-    async def _read_cards(self, link: Link, cards: AsyncIterator[Msg]) -> None:
+    async def _read_cards(self, nats: NatsConnection, cards: AsyncIterator[Msg]) -> None:
         async for card in cards:
             try:
                 node = names.sender_of(card.subject)
-                if node != link.node and directory.note(self._store, node, card.data):
-                    await link.tell("card", "all", directory.card(self._exposed, is_new=False))
-            except (BadEnvelope, Refused, OSError) as error:
+                if node != nats.node and directory.note(self._store, node, card.data):
+                    await nats.tell("card", "all", directory.card(self._exposed, is_new=False))
+            except (BadEnvelope, MailbusError, OSError) as error:
                 self._warn(f"Ignored a message on {card.subject}: {explain(error)}")
 
-    async def _answer_workers(self, link: Link, questions: AsyncIterator[Msg]) -> None:
+    async def _answer_workers(self, nats: NatsConnection, questions: AsyncIterator[Msg]) -> None:
         offers = Offers(self._store)
         async for question in questions:
             try:
@@ -81,8 +81,8 @@ class Relay:
                 # Else the asker could have us publish, in our own name, wherever it liked.
                 if not question.reply.startswith(f"{names.inbox_prefix(node)}."):
                     raise BadEnvelope("its answer would not go to its sender")
-                await question.respond(offers.answer(node, question.data, link.part_size))
-            except (BadEnvelope, Refused, OSError) as error:
+                await question.respond(offers.answer(node, question.data, nats.part_size))
+            except (BadEnvelope, MailbusError, OSError) as error:
                 self._warn(f"Ignored a message on {question.subject}: {explain(error)}")
 
     def _warn(self, warning: str) -> None:

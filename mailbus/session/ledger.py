@@ -10,7 +10,7 @@ from mailbus.session.owed import Debt, Owed
 _MAX_AWAITING = 1000
 
 
-class Ledger:
+class ReplyLedger:
     def __init__(self, mailbox: Mailbox) -> None:
         self._mailbox = mailbox
         self._path = mailbox.store.own("sessions", f"{mailbox.address}.json")

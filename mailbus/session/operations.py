@@ -7,7 +7,7 @@ from mailbus import addressing, files, ids, presence, text
 from mailbus.envelope import Envelope, compose
 from mailbus.errors import Refused
 from mailbus.processes import process_exit
-from mailbus.session.postbox import Postbox
+from mailbus.session.mail import SessionMail
 from mailbus.session.turns import Item
 from mailbus.tools import Command, Output, Parameter, Tool
 
@@ -18,9 +18,9 @@ _MESSAGE = Parameter("message", required=True)
 
 
 class MailOperations:
-    def __init__(self, postbox: Postbox) -> None:
-        self._postbox, self._mailbox = postbox, postbox.mailbox
-        self._store = postbox.mailbox.store
+    def __init__(self, mail: SessionMail) -> None:
+        self._mail, self._mailbox = mail, mail.mailbox
+        self._store = mail.mailbox.store
 
     def tools(self) -> list[Tool]:
         return [
@@ -66,11 +66,11 @@ class MailOperations:
         return self._receipt(self._mailbox.send(to, message, kind="message"))
 
     async def _reply(self, ask: str, message: str) -> str:
-        ledger, ask = self._postbox.ledger, ask.strip()
+        ledger, ask = self._mail.ledger, ask.strip()
         open_asks = {
             request_id: debt.sender
             for request_id, debt in ledger.owed.debts.items()
-            if (debt.kind == "ask" or not self._postbox.has_runs) and ledger.is_owed(request_id)
+            if (debt.kind == "ask" or not self._mail.has_runs) and ledger.is_owed(request_id)
         }
         if ask not in open_asks:
             raise Refused(
@@ -92,14 +92,14 @@ class MailOperations:
                         f"Not asked: {ask.to} is this session or is waiting for its answer, so "
                         "both would wait for ever. Answer first, or use session_mail_send."
                     )
-                self._postbox.asks[ask.id] = (ask.to, answer)
-                self._postbox.publish()
+                self._mail.asks[ask.id] = (ask.to, answer)
+                self._mail.publish()
             self._mailbox.post([ask], maybe_sent=False)
-            self._postbox.note_sent(ask)
+            self._mail.note_sent(ask)
             reason = await self._wait(answer, ask.to)
         finally:
-            self._postbox.asks.pop(ask.id, None)
-            self._postbox.publish()
+            self._mail.asks.pop(ask.id, None)
+            self._mail.publish()
         if answer.done():
             return Output(answer.result().text, (answer.result().key,))
         return f"No answer to ask {ask.id}: {reason}. If one comes later, it arrives as mail."
@@ -118,7 +118,7 @@ class MailOperations:
             await asyncio.wait(either, timeout=ASK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             if not ended.done():
                 return "10 minutes have passed"
-            await self._postbox.catch_up()  # It may have answered with its last breath.
+            await self._mail.catch_up()  # It may have answered with its last breath.
             return f"{address} has ended"
         finally:
             ended.cancel()
@@ -132,7 +132,7 @@ class MailOperations:
         # A person typed this, so no hop count applies.
         request = compose(self._mailbox.address, addressing.resolve(self._store, to), body)
         self._mailbox.post([request], maybe_sent=False)
-        self._postbox.note_sent(request)
+        self._mail.note_sent(request)
         return self._receipt(request)
 
     def _split_recipient(self, line: str) -> tuple[str, str]:

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from broker.delegation import slash
-from broker.delegation.auto_exit import AutoExit
-from broker.delegation.states import Task
+from broker.delegation.model import Task
+from broker.session.auto_exit import AutoExit
 from mailbus.errors import Refused
 
 FACTS = {"launched_at": 1.0, "vanished": True, "status": "done", "closed": True}

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from broker.agents import header, roster
 from broker.caller import Caller
-from broker.delegation import header, roster
 from mailbus.errors import Refused
 
 FILES = Path(__file__).parent / "agent_files"

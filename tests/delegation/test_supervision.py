@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from broker.client import Client
+from broker.rpc.client import Client
 from mailbus import Mailbox
 from mailbus.store import Store
 from tests.rig.world import until

@@ -6,7 +6,7 @@ import inspect
 
 import pytest
 
-from broker.fence.session import SessionFence
+from broker.workspace.fence.session import SessionFence
 from mailbus import settings_file
 from mailbus.store import Store
 from tests.rig.formatter import Formatter
@@ -55,7 +55,7 @@ class Checkout:
         self.sessions.append(session)
         session.start()
         if ready:
-            await asyncio.gather(*session._chores)
+            await asyncio.gather(*session._background_tasks)
         return session
 
     async def run(self, session, *names):

@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from broker.fence import arguments
-from broker.fence.tree import Tree
+from broker.workspace.fence import arguments
+from broker.workspace.fence.tree import Tree
 from mailbus import system
 from tests.fence.conftest import in_loop
 from tests.rig.formatter import MARK

@@ -6,7 +6,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from broker.fence.schedule import Job, Process, Run, Schedule
+from broker.workspace.fence.schedule import FenceJob, Process, Run, Schedule
 
 SESSIONS = st.sampled_from("AB")
 PATHS = st.sampled_from(["x", "y", "z"])
@@ -49,7 +49,7 @@ class Checkout(RuleBasedStateMachine):
         assert paths == sorted(owed.difference(*self.edited.values()))
         if paths:
             runner = Process(self.now(), "runner")
-            self.schedule.enqueue(Job(session, "fmt", len(paths), runner), paths, self.now())
+            self.schedule.enqueue(FenceJob(session, "fmt", len(paths), runner), paths, self.now())
             self.queue.append((session, runner))
             for seen in self.seen.values():
                 seen.difference_update(paths)

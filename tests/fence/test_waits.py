@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from broker.fence.ledger import Ledger
+from broker.workspace.fence.schedule_file import ScheduleFile
 from mailbus import system
 from mailbus.errors import Refused
 from mailbus.processes import process_exit
@@ -18,7 +18,7 @@ from tests.rig.world import until
 
 BROKER = """
 import asyncio, os, sys
-from broker.fence.session import SessionFence
+from broker.workspace.fence.session import SessionFence
 from mailbus.store import Store
 
 async def main():
@@ -249,7 +249,7 @@ async def test_a_child_left_with_the_output_does_not_hold_it(checkout):
 @in_loop
 async def test_the_command_holds_it_without_its_runner(checkout, formatter):
     session, held = await holding(checkout, formatter)
-    runner = Ledger.of(Store(), str(checkout.path)).read().active.runner
+    runner = ScheduleFile.of(Store(), str(checkout.path)).read().active.runner
     os.kill(runner.pid, signal.SIGKILL)
     await process_exit(*runner)
     assert not checkout.is_open()

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from broker.delegation.agent import Agent
+from broker.agents.agent import Agent
 from broker.hosts.base import MAIL_TOOLS
 from broker.hosts.codex import program, tools
 from mailbus import system

@@ -7,15 +7,16 @@ import subprocess
 from contextlib import suppress
 from dataclasses import replace
 
+from broker.agents.agent import Agent
 from broker.background import run_program
 from broker.caller import Caller
-from broker.delegation.agent import Agent
-from broker.hosts.base import Host, Job
+from broker.delegation.spec import LaunchSpec
+from broker.hosts.base import Host
 from broker.hosts.claude import configuration, models, program, tools
-from broker.hosts.claude.link import ClaudeLink
+from broker.hosts.claude.connection import ClaudeConnection
 from broker.hosts.findings import program_finding, version_in
-from broker.link import Link
-from broker.wire import Peer
+from broker.rpc.wire import Peer
+from broker.session.connection import HostConnection
 from mailbus.errors import Refused
 
 _CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
@@ -57,19 +58,19 @@ class ClaudeHost(Host):
             await _check_signed_in(claude, caller)
         return agent
 
-    def command(self, job: Job, caller: Caller) -> tuple[list[str], dict[str, str]]:
-        delegation = job.delegation
+    def command(self, spec: LaunchSpec, caller: Caller) -> tuple[list[str], dict[str, str]]:
+        delegation = spec.delegation
         if ban := configuration.ban(replace(caller, cwd=delegation.cwd), by_flag=True):
             raise Refused(". ".join(ban))
         env = {"MAILBUS_CLAUDE_ADDRESS": delegation.id}
         options: dict[str, str | None] = {
             "name": delegation.name,
-            "append-system-prompt-file": job.prompt_file,
+            "append-system-prompt-file": spec.prompt_file,
             "model": delegation.model,
             "effort": delegation.thinking,
         }
-        if job.session_file and os.path.exists(job.session_file):
-            options["resume"] = os.path.basename(job.session_file).removesuffix(".jsonl")
+        if spec.session_file and os.path.exists(spec.session_file):
+            options["resume"] = os.path.basename(spec.session_file).removesuffix(".jsonl")
         else:
             options["session-id"] = delegation.id
         if delegation.thinking == models.OFF:
@@ -84,11 +85,11 @@ class ClaudeHost(Host):
         args = [f"--{name}={value}" for name, value in options.items() if value is not None]
         return program.with_mailbus([_program(caller)], args, caller.env)[0], env
 
-    def link(self, peer: Peer, version: str) -> Link:
+    def connection(self, peer: Peer, version: str) -> HostConnection:
         if version_in(version) < program.OLDEST:
             oldest = ".".join(map(str, program.OLDEST))
             raise Refused(f"This is Claude Code {version}, and mailbus needs {oldest} or later.")
-        return ClaudeLink(self.name, peer, version)
+        return ClaudeConnection(self.name, peer, version)
 
 
 def _program(caller: Caller) -> str:

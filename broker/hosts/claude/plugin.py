@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from hashlib import blake2b
 
-from broker import endpoint
+from broker.rpc import endpoint
 from mailbus import files
 
 NAME = "mailbus"
@@ -16,7 +16,7 @@ _SOURCE = f"{os.path.dirname(__file__)}/mod"
 
 def contents() -> dict[str, bytes]:
     """Each file by its path. The manifest is last, so that half a copy is no plugin."""
-    commands = {name: endpoint.python_module(f"{__package__}.{name}") for name in ("relay", "gate")}
+    commands = {name: endpoint.python_module(f"{__package__}.{name}") for name in ("pipe", "gate")}
     manifest = {"name": NAME, "description": "Mail and delegation between coding agents"}
     return {
         **{f"hooks/{name}": _read(f"{_SOURCE}/{name}") for name in sorted(files.names_in(_SOURCE))},

@@ -1,1 +1,1 @@
-"""Codex as a parent and as a delegate, through a relay between its screen and its app-server."""
+"""Codex as a parent and as a delegate, through a proxy between its screen and its app-server."""

@@ -1,6 +1,6 @@
-"""Runs Codex's screen and a private app-server, with the relay between them.
+"""Runs Codex's screen and a private app-server, with the proxy between them.
 
-Both are started before the relay is imported, so that all three load side by side. The app-server
+Both are started before the proxy is imported, so that all three load side by side. The app-server
 is on our pipes, so it ends when we do, however that happens.
 """
 
@@ -10,11 +10,11 @@ import socket
 import subprocess
 import sys
 
-from broker import endpoint
 from broker.hosts.codex import program
 from broker.hosts.codex.terminal import Terminal
+from broker.rpc import endpoint
 from mailbus import files
-from mailbus.errors import Refused, explain
+from mailbus.errors import MailbusError, Refused, explain
 from mailbus.store import Store
 
 
@@ -63,5 +63,5 @@ def main(codex: str, *args: str) -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main(*sys.argv[1:]))
-    except (Refused, OSError) as error:
+    except (MailbusError, OSError) as error:
         sys.exit(f"mailbus: {explain(error)}")

@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 from broker.background import Signal, Tasks
-from broker.channel import connected
 from broker.hosts.codex.app_server import Json
-from broker.wire import Disconnected, Handler, Peer
-from mailbus.errors import Refused, explain
+from broker.rpc.channel import connected
+from broker.rpc.wire import Handler, Peer
+from mailbus.errors import Disconnected, MailbusError, Refused, explain
 from mailbus.store import Store
 
 _MOST_STARTS_IN_10_S = 4
@@ -80,7 +80,7 @@ class Attachment:
                     await self._attend(hello, handlers)
                 starts = [at for at in starts if at > time.monotonic() - 10]
             raise Refused("Its broker keeps ending.")
-        except (Refused, OSError) as error:
+        except (MailbusError, OSError) as error:
             self._warn(f"This session goes on without mail. {explain(error)}")
         finally:
             self.has_failed = True

@@ -5,11 +5,11 @@ import json
 import os
 from collections.abc import Awaitable, Callable
 
-from broker import wire
 from broker.hosts.codex.app_server import Json
 from broker.hosts.codex.hook import ADMITTED
+from broker.rpc import wire
 from mailbus import files
-from mailbus.errors import Refused, explain
+from mailbus.errors import MailbusError, explain
 
 PROMPT, TOOL = "UserPromptSubmit", "PreToolUse"
 
@@ -44,7 +44,7 @@ class Gate:
             killed.add_done_callback(lambda _: admitted.cancel())
             await admitted
             writer.write(ADMITTED)
-        except (Refused, OSError) as error:
+        except (MailbusError, OSError) as error:
             writer.write(explain(error).encode(errors="replace"))
         except asyncio.CancelledError:
             pass

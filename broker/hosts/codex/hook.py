@@ -1,4 +1,4 @@
-"""Puts a prompt or tool call to the relay, and waits. Exit 2 makes Codex block it.
+"""Puts a prompt or tool call to the proxy, and waits. Exit 2 makes Codex block it.
 
 Run as a script with no site packages, since a tool call waits for its start-up.
 """
@@ -11,9 +11,9 @@ ADMITTED = b"\n"
 
 def main(path: str) -> int:
     try:
-        with socket.socket(socket.AF_UNIX) as relay, relay.makefile("rb") as answers:
-            relay.connect(path)
-            relay.sendall(sys.stdin.buffer.read().strip() + b"\n")
+        with socket.socket(socket.AF_UNIX) as proxy, proxy.makefile("rb") as answers:
+            proxy.connect(path)
+            proxy.sendall(sys.stdin.buffer.read().strip() + b"\n")
             answer = answers.read()
     except OSError:
         answer = b""

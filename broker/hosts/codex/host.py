@@ -5,13 +5,12 @@ import os
 from contextlib import suppress
 from typing import Any
 
+from broker.agents.agent import Agent
 from broker.caller import Caller
-from broker.delegation.agent import Agent
-from broker.hosts.base import Host, Job
+from broker.delegation.spec import LaunchSpec
+from broker.hosts.base import Host
 from broker.hosts.codex import program, tools
 from mailbus.errors import Refused, suggest
-
-_SANDBOX_MODES = {"readOnly": "read-only", "workspaceWrite": "workspace-write"}
 
 
 class CodexHost(Host):
@@ -42,12 +41,15 @@ class CodexHost(Host):
                 raise Refused(f"{agent.model} has no level {agent.thinking}. It has {known}.")
         return agent
 
-    def command(self, job: Job, caller: Caller) -> tuple[list[str], dict[str, str]]:
+    def is_read_only(self, caller: Caller) -> bool:
+        return caller.facts.get("sandbox") == "readOnly"
+
+    def command(self, spec: LaunchSpec, caller: Caller) -> tuple[list[str], dict[str, str]]:
         from broker.hosts.codex import threads
 
-        delegation, args = job.delegation, [_program(caller)]
-        if job.session_file and os.path.exists(job.session_file):
-            args += ["resume", threads.id_in(job.session_file)]
+        delegation, args = spec.delegation, [_program(caller)]
+        if spec.session_file and os.path.exists(spec.session_file):
+            args += ["resume", threads.id_in(spec.session_file)]
         tree = delegation.worktree
         if not threads.is_trusted(_config(caller), tree.repository if tree else delegation.cwd):
             # Named, it is asked about. A remote screen would ask of a trusted worktree too.
@@ -57,13 +59,12 @@ class CodexHost(Host):
         if delegation.thinking:
             args += ["-c", f"model_reasoning_effort={json.dumps(delegation.thinking)}"]
         env = {"CODEX_HOME": program.home(caller)} if caller.env.get("CODEX_HOME") else {}
-        if caller.workspace:
-            own = caller.facts["sandbox"] if caller.host == self.name else ""
-            env[threads.SANDBOX_LIMIT] = _SANDBOX_MODES.get(own, "workspace-write")
+        if spec.limits.sandboxed:
+            env[threads.SANDBOX_LIMIT] = "read-only" if spec.limits.read_only else "workspace-write"
         return args, env
 
     def wrap(self, args: list[str]) -> list[str]:
-        return program.under_relay(args)
+        return program.under_proxy(args)
 
 
 def _config(caller: Caller) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The relay lives as long as both the screen and the app-server, and leaves neither behind."""
+"""The proxy lives as long as both the screen and the app-server, and leaves neither behind."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from subprocess import Popen
 from broker.caller import Caller
 from broker.hosts.codex import probe
 from broker.hosts.codex.app_server import AppServer
-from broker.hosts.codex.relay import Relay
+from broker.hosts.codex.proxy import Proxy
 from broker.hosts.codex.screen import Screen
 from broker.hosts.codex.terminal import Terminal
 from mailbus import system
@@ -41,9 +41,9 @@ async def run(
     server_died = False
     server = await AppServer.of(server_process)
     try:
-        relay = Relay(store, desk, server, Screen(), delegation_id, over.set)
-        async with relay.serving(listener):
-            served = asyncio.create_task(server.serve(relay.from_server))
+        proxy = Proxy(store, desk, server, Screen(), delegation_id, over.set)
+        async with proxy.serving(listener):
+            served = asyncio.create_task(server.serve(proxy.from_server))
             ends = [
                 served,
                 *map(asyncio.create_task, (over.wait(), process_exit(screen_process.pid))),
@@ -57,9 +57,9 @@ async def run(
         await end_group(server_process.pid, system.start_time(server_process.pid))
         code = await asyncio.to_thread(screen_process.wait)
         terminal.restore()
-    if not relay.welcome:
+    if not proxy.welcome:
         await probe.check_version(Caller(os.getcwd(), dict(os.environ)))
-    if (thread_id := relay.sessions.last_thread_id) and not delegation_id:
+    if (thread_id := proxy.sessions.last_thread_id) and not delegation_id:
         with suppress(OSError):  # The screen's own hint names our socket, which goes with us.
             print(f"To resume with mailbus: mailbus run codex resume {thread_id}", flush=True)
     if server_died:

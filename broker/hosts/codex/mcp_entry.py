@@ -1,6 +1,6 @@
 """The MCP server that Codex starts for a thread.
 
-Under the relay its arguments are the root, and a file that will hold the session's address.
+Under the proxy its arguments are the root, and a file that will hold the session's address.
 Installed, it has none, and is a session by itself.
 """
 
@@ -11,13 +11,13 @@ import time
 import uuid
 from pathlib import Path
 
-from mailbus.errors import Refused, explain
+from mailbus.errors import MailbusError, explain
 from mailbus.mailbox import Mailbox
 from mailbus.store import Store
 
 
 def main(*args: str) -> None:
-    from broker.mcp import server, standalone
+    from broker.hosts.mcp import server, standalone
 
     if args:
         server.serve(Store(args[0]), lambda _meta: _address_in(Path(args[1])))
@@ -29,12 +29,12 @@ def main(*args: str) -> None:
 
 def _address_in(slot: Path) -> str:
     while not slot.exists() and slot.parent.exists():
-        time.sleep(0.01)  # Codex starts us before it tells the relay the thread's id.
+        time.sleep(0.01)  # Codex starts us before it tells the proxy the thread's id.
     return slot.read_text()
 
 
 if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
-    except (Refused, OSError) as error:
+    except (MailbusError, OSError) as error:
         sys.exit(f"mailbus: {explain(error)}")

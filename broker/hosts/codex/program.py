@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from broker import endpoint
+from broker.rpc import endpoint
 from mailbus.errors import Refused
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ _HOOK_SECONDS = 30 * 86400  # No timeout may declare the post-edit command done.
 
 
 def with_mailbus(codex: list[str], args: list[str]) -> tuple[list[str], dict[str, str]]:
-    """The command line for one launch under the relay, and what to add to its environment."""
+    """The command line for one launch under the proxy, and what to add to its environment."""
     names = [name for name, _ in _read(args)]
     first = next((name for name in names if not name.startswith("-")), "")
     if first in _WITHOUT_A_SESSION or {"-h", "--help", "-V", "--version"} & set(names):
@@ -54,14 +54,14 @@ def with_mailbus(codex: list[str], args: list[str]) -> tuple[list[str], dict[str
             raise Refused(f"Codex cannot have {name} under mailbus: {_REFUSED[name]}.")
     # Without a folder, a remote screen neither asks for trust nor lists sessions by folder.
     folder = [] if {"-C", "--cd"} & set(names) else ["--cd", os.getcwd()]
-    return under_relay([*codex, *folder, *args]), {}
+    return under_proxy([*codex, *folder, *args]), {}
 
 
 def home(caller: "Caller") -> str:
     return caller.path(caller.env.get("CODEX_HOME") or "~/.codex")
 
 
-def under_relay(command: list[str]) -> list[str]:
+def under_proxy(command: list[str]) -> list[str]:
     return [*endpoint.python_module(__package__), *command]
 
 

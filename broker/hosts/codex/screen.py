@@ -1,4 +1,4 @@
-"""Codex's screen, as the relay can write to it."""
+"""Codex's screen, as the proxy can write to it."""
 
 import time
 import uuid

@@ -7,18 +7,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from broker.background import Signal
-from broker.delegation.states import Delegation
-from broker.fence import control
-from broker.fence.ledger import Ledger
+from broker.delegation.model import Delegation
 from broker.hosts.codex.app_server import Json
 from broker.hosts.codex.attachment import Attachment
 from broker.hosts.codex.gate import PROMPT, TOOL
 from broker.hosts.codex.runs import Runs
+from broker.workspace.fence import control
+from broker.workspace.fence.schedule_file import ScheduleFile
 from mailbus import settings
-from mailbus.errors import Refused, explain
+from mailbus.errors import MailbusError, explain
 
 if TYPE_CHECKING:
-    from broker.hosts.codex.relay import Relay
+    from broker.hosts.codex.proxy import Proxy
 
 _MCP_BEGINS_IN = 2.0
 
@@ -26,20 +26,20 @@ _MCP_BEGINS_IN = 2.0
 class Session:
     """A delegate's is attached before it has a thread, and /clear gives any a new one."""
 
-    def __init__(self, relay: "Relay", address: str, delegation: Delegation | None) -> None:
+    def __init__(self, proxy: "Proxy", address: str, delegation: Delegation | None) -> None:
         self.address, self.delegation = address, delegation
         self.runs: Runs | None = None
-        self.broker = Attachment(relay.store, address, lambda text: self.notify(f"mailbus: {text}"))
+        self.broker = Attachment(proxy.store, address, lambda text: self.notify(f"mailbus: {text}"))
         self.name = delegation.name if delegation else ""
         self.file: str | None = None
         self.caller: Json = {"cwd": os.getcwd(), "env": dict(os.environ)}
-        self._relay = relay
+        self._proxy = proxy
         self._notices: list[str] = []
         self._changed = Signal()
         self._is_open = self._is_ready = False
         self._tools_status = ""  # Of our MCP server.
         self._is_guarding = self._run_is_admitted = False
-        self._fence: Ledger | None = None
+        self._fence: ScheduleFile | None = None
 
     @property
     def thread_id(self) -> str | None:
@@ -66,7 +66,7 @@ class Session:
         self._note_settings(
             opened["cwd"], opened["model"], opened["reasoningEffort"], opened["sandbox"]
         )
-        self.runs = Runs(thread["id"], self._relay.server, self.broker, self.notify, self._post)
+        self.runs = Runs(thread["id"], self._proxy.server, self.broker, self.notify, self._post)
         self._tools_status = "" if awaits_tools else "absent"
         self._run_is_admitted = False
         self._post()
@@ -87,7 +87,7 @@ class Session:
         self.caller |= {"cwd": cwd, "model": model, "thinking": effort}
         self.caller |= {"workspace": cwd if is_sandboxed else None}
         self.caller |= {"facts": {"sandbox": sandbox["type"]}}
-        self._fence = self._fence or Ledger.of(self._relay.store, settings.checkout_of(cwd))
+        self._fence = self._fence or ScheduleFile.of(self._proxy.store, settings.checkout_of(cwd))
 
     def begin(self) -> None:
         """Start taking mail."""
@@ -133,7 +133,7 @@ class Session:
         if "/auto-exit" in text:
             text += " In Codex, type a space before the slash."
         if self.runs:
-            self._relay.screen.notify(self.runs.thread_id, text)
+            self._proxy.screen.notify(self.runs.thread_id, text)
         else:
             self._notices.append(text)
 
@@ -159,7 +159,7 @@ class Session:
             if output["keys"]:
                 self.broker.report("stored", keys=output["keys"])
             text, success = output["text"], True
-        except Refused as refusal:
+        except MailbusError as refusal:
             text, success = explain(refusal), False
         return {"contentItems": [{"type": "inputText", "text": text}], "success": success}
 
@@ -175,7 +175,7 @@ class Session:
     async def run_command(self, name: str, line: str) -> None:
         try:
             self.notify(await self.broker.call("command", name=name, line=line))
-        except Refused as refusal:
+        except MailbusError as refusal:
             self.notify(f"mailbus: {refusal}")
 
     def _hello(self) -> Json:
@@ -193,12 +193,12 @@ class Session:
 
     def _quit(self) -> bool:
         if is_idle := bool(self.runs and self.runs.is_idle):
-            self._relay.quit()
+            self._proxy.quit()
         return is_idle
 
     def _post(self) -> None:
         """Tell the hooks when they must come to us."""
-        gate, runs, name = self._relay.gate, self.runs, self.address
+        gate, runs, name = self._proxy.gate, self.runs, self.address
         self._run_is_admitted &= bool(runs and runs.running)
         for event in (PROMPT, TOOL):
             gate.call_in(event, f"{name}.fence", self._fence.flag if self._fence else False)

@@ -7,29 +7,29 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from broker import endpoint
 from broker.background import Tasks
+from broker.delegation.model import Delegation
 from broker.delegation.records import Records
-from broker.delegation.states import Delegation
 from broker.hosts.base import MAIL_TOOLS
 from broker.hosts.codex import threads, tools
 from broker.hosts.codex.app_server import Json
 from broker.hosts.codex.gate import TOOL
 from broker.hosts.codex.session import Session
 from broker.hosts.codex.subagents import Subagents
+from broker.rpc import endpoint
 from mailbus import files
 from mailbus.errors import Refused
 
 if TYPE_CHECKING:
-    from broker.hosts.codex.relay import Relay
+    from broker.hosts.codex.proxy import Proxy
 
 _DIALOG_AFTER = 3.0  # A screen that asks nothing for this long, and has no thread, is at a dialog.
 _GOODBYE_SECONDS = 3.0
 
 
 class Sessions:
-    def __init__(self, relay: "Relay") -> None:
-        self._relay, self._records = relay, Records(relay.store)
+    def __init__(self, proxy: "Proxy") -> None:
+        self._proxy, self._records = proxy, Records(proxy.store)
         self._tasks = Tasks(logging.warning)
         self._open: list[Session] = []  # The one that the person used last is last.
         self._subagents = Subagents()
@@ -73,18 +73,18 @@ class Sessions:
 
     async def opening(self, method: str, params: Json) -> Callable[[Json], None]:
         """Equip a thread that the screen is about to open. Returns what to do with the reply."""
-        relay, resumed = self._relay, params["threadId"] if method == "thread/resume" else None
+        proxy, resumed = self._proxy, params["threadId"] if method == "thread/resume" else None
         if resumed and self.in_use(resumed):
             return lambda _reply: None
         cwd = os.path.abspath(params.get("cwd") or ".")
         hooks, settings = await asyncio.gather(
-            relay.server.call("hooks/list", cwds=[cwd]), relay.server.call("config/read", cwd=cwd)
+            proxy.server.call("hooks/list", cwds=[cwd]), proxy.server.call("config/read", cwd=cwd)
         )
         trust, config = threads.trust_for_hooks(hooks), settings["config"]
         session = self._session_for(params, resumed)
         params["config"] = (params.get("config") or {}) | {"hooks.state": trust}
         params["config"] |= threads.shell_settings(
-            relay.store, session.address if session else None
+            proxy.store, session.address if session else None
         )
         slot, remarks = None, [] if trust else [f"mailbus: {threads.NO_HOOKS}"]
         if session and (delegation := session.delegation):
@@ -97,8 +97,8 @@ class Sessions:
             declared = session.broker.declared["tools"]
             threads.equip_delegate(params, delegation, prompt_file, config, declared)
         elif threads.has_mcp():
-            slot = f"{relay.desk}/{os.urandom(8).hex()}"
-            params["config"]["mcp_servers.mailbus"] = threads.mcp_server(relay.store.root, slot)
+            slot = f"{proxy.desk}/{os.urandom(8).hex()}"
+            params["config"]["mcp_servers.mailbus"] = threads.mcp_server(proxy.store.root, slot)
         else:
             remarks.append(threads.NO_MCP)
 
@@ -152,7 +152,7 @@ class Sessions:
 
         async def answer() -> None:
             result = await session.call_tool(call["tool"], call["arguments"] or {})
-            self._relay.server.send({"id": request_id, "result": result})
+            self._proxy.server.send({"id": request_id, "result": result})
 
         task = self._tasks.start(answer())
         self._tool_calls[task] = call["turnId"]
@@ -160,7 +160,7 @@ class Sessions:
         return True
 
     def _new(self, address: str) -> Session:
-        return Session(self._relay, address, self._records.load(address))
+        return Session(self._proxy, address, self._records.load(address))
 
     def _session_for(self, params: Json, resumed: str | None) -> Session | None:
         """The session that a thread will have, if that is known before its id is."""
@@ -170,7 +170,7 @@ class Sessions:
             return self._open[-1]
         if not resumed:
             return None
-        address = threads.address_of(self._relay.store, resumed)
+        address = threads.address_of(self._proxy.store, resumed)
         return next((one for one in self._open if one.address == address), None) or self._new(
             address
         )
@@ -186,8 +186,8 @@ class Sessions:
         self.last_thread_id = runs.thread_id
         if session.delegation and session.delegation.is_restricted:
             self._restricted[runs.thread_id] = session.delegation
-            self._relay.gate.call_in(TOOL, "restricted", True)
-        threads.note_address(self._relay.store, runs.thread_id, session.address)
+            self._proxy.gate.call_in(TOOL, "restricted", True)
+        threads.note_address(self._proxy.store, runs.thread_id, session.address)
         if self._is_at_dialog:
             session.broker.report("needs_person", needed=False)
         self._expected, self._is_at_dialog = None, False
@@ -197,7 +197,7 @@ class Sessions:
                 await runs.recall()
             elif session.delegation:
                 name = session.delegation.name
-                await self._relay.server.call("thread/name/set", threadId=runs.thread_id, name=name)
+                await self._proxy.server.call("thread/name/set", threadId=runs.thread_id, name=name)
             session.begin()
             await session.broker.attached()
             if slot:
@@ -207,7 +207,7 @@ class Sessions:
 
     async def _join_broker(self, session: Session) -> None:
         """The launcher has started it. Waiting a little saves starting a second."""
-        path = endpoint.socket_path(self._relay.store, session.address)
+        path = endpoint.socket_path(self._proxy.store, session.address)
         for _ in range(1000):
             if os.path.exists(path):
                 break

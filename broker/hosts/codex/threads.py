@@ -5,11 +5,11 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from broker import endpoint
-from broker.delegation.states import Delegation
+from broker.delegation.model import Delegation
 from broker.hosts.base import MAIL_TOOLS
 from broker.hosts.codex import program, tools
 from broker.hosts.codex.app_server import Json
+from broker.rpc import endpoint
 from mailbus import files, ids, settings
 from mailbus.errors import needs_extra
 from mailbus.store import Store

@@ -5,12 +5,12 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
-from broker.delegation.states import Delegation
+from broker.delegation.model import Delegation
 from broker.hosts.base import MAIL_TOOLS, PARENTS_TOOLS
 from mailbus.errors import Refused, suggest
 
 if TYPE_CHECKING:
-    from broker.delegation.agent import Agent
+    from broker.agents.agent import Agent
 
 LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra", "persistent")
 

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from broker import endpoint
+from broker.agents.agent import Agent
 from broker.caller import Caller
-from broker.delegation.agent import Agent
-from broker.hosts.base import Host, Job
+from broker.delegation.spec import LaunchSpec
+from broker.hosts.base import Host
+from broker.rpc import endpoint
 from mailbus.errors import Refused
 
 
@@ -26,8 +27,8 @@ class CommandHost(Host):
             raise Refused(f"the program {program!r:.300} {problem}.")
         return replace(self.review(agent, caller), command=(found, *arguments))
 
-    def command(self, job: Job, caller: Caller) -> tuple[list[str], dict[str, str]]:
-        delegation = job.delegation
+    def command(self, spec: LaunchSpec, caller: Caller) -> tuple[list[str], dict[str, str]]:
+        delegation = spec.delegation
         chosen = {"MAILBUS_MODEL": delegation.model, "MAILBUS_THINKING": delegation.thinking}
         return list(delegation.command or ()), {name: v for name, v in chosen.items() if v}
 

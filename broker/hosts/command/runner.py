@@ -7,13 +7,14 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from broker.delegation import texts, tmux
+from broker.delegation import texts
+from broker.delegation.model import Delegation
 from broker.delegation.records import Records, Report
-from broker.delegation.states import Delegation
 from broker.hosts.command import program
+from broker.placements import tmux
 from mailbus import files, hooks
 from mailbus.envelope import MAX_BODY
-from mailbus.errors import Refused, explain
+from mailbus.errors import MailbusError, Refused, explain
 from mailbus.mailbox import Mailbox
 from mailbus.provider import Provider
 
@@ -65,7 +66,7 @@ async def _take_task(bus: hooks.Bus) -> str:
 
 async def _behind_the_fence(mailbox: Mailbox, run: Callable[[], program.Ending]) -> program.Ending:
     """The program is one run: it starts at an open fence, and its result waits for the next."""
-    from broker.fence.session import SessionFence
+    from broker.workspace.fence.session import SessionFence
 
     fence = SessionFence(
         mailbox.store, cwd=os.getcwd(), env=os.environ, notify=mailbox.warn, on_change=lambda: None
@@ -122,5 +123,5 @@ def _judge(ending: program.Ending, delegation: Delegation, records: Records) -> 
 if __name__ == "__main__":
     try:
         asyncio.run(serve(sys.argv[1:]))
-    except (Refused, OSError) as error:
+    except (MailbusError, OSError) as error:
         sys.exit(f"mailbus: {explain(error)}")

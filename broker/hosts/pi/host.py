@@ -5,28 +5,25 @@ import os
 from collections.abc import Collection
 from dataclasses import replace
 from fnmatch import filter as matching
-from typing import TYPE_CHECKING
 
+from broker.agents.agent import Agent
 from broker.caller import Caller
-from broker.delegation.agent import Agent
-from broker.hosts.base import MAIL_TOOLS, PARENTS_TOOLS, Host, Job
+from broker.delegation.spec import Launch, LaunchSpec
+from broker.hosts.base import MAIL_TOOLS, PARENTS_TOOLS, Host
 from broker.hosts.findings import version_in
 from broker.hosts.pi import catalog, program
-from broker.link import Link, inbound_as_dict
-from broker.wire import Peer
+from broker.rpc.wire import Peer
+from broker.session.connection import HostConnection, inbound_as_dict
 from mailbus import hooks, ids
 from mailbus.errors import Refused, suggest
 from mailbus.session.conversation import Shown
 from mailbus.session.turns import How, Item
 
-if TYPE_CHECKING:
-    from broker.delegation.launch import Launch
-
 LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 _OTHER_HOSTS_NAMES = {"glob": "find", "multiedit": "edit", "shell": "bash"}
 
 
-class PiLink(Link):
+class PiConnection(HostConnection):
     async def show(self, how: How, items: list[Item]) -> Shown:
         if (
             how is How.WAKE
@@ -45,7 +42,7 @@ class PiLink(Link):
 
         await asyncio.gather(*map(emit, mail))
 
-    async def emit_launch(self, launch: "Launch") -> None:
+    async def emit_launch(self, launch: Launch) -> None:
         after = await self.peer.call("launch", args=launch.args, env=launch.env, agent=launch.agent)
         if isinstance(after.get("args"), list) and after["args"]:
             launch.args = after["args"]
@@ -84,14 +81,14 @@ class PiHost(Host):
             raise Refused(f"Pi has no model {agent.model!r:.100}. Write it as provider/id.{hint}")
         return _translated(agent, known.tools)
 
-    def command(self, job: Job, caller: Caller) -> tuple[list[str], dict[str, str]]:
-        delegation = job.delegation
-        if job.session_file and os.path.exists(job.session_file):
-            args = ["--session", job.session_file]
+    def command(self, spec: LaunchSpec, caller: Caller) -> tuple[list[str], dict[str, str]]:
+        delegation = spec.delegation
+        if spec.session_file and os.path.exists(spec.session_file):
+            args = ["--session", spec.session_file]
         else:
             args = ["--session-id", delegation.id]
-        args += ["--name", delegation.name, "--append-system-prompt", job.prompt_file]
-        args += ["--approve" if job.trusted and caller.host == self.name else "--no-approve"]
+        args += ["--name", delegation.name, "--append-system-prompt", spec.prompt_file]
+        args += ["--approve" if spec.limits.trusted_by == self.name else "--no-approve"]
         chosen = {
             "--model": delegation.model,
             "--thinking": delegation.thinking,
@@ -107,11 +104,11 @@ class PiHost(Host):
             env["PI_CODING_AGENT_SESSION_DIR"] = caller.path(sessions)
         return args, env
 
-    def link(self, peer: Peer, version: str) -> Link:
+    def connection(self, peer: Peer, version: str) -> HostConnection:
         if version_in(version) < program.OLDEST:
             oldest = ".".join(map(str, program.OLDEST))
             raise Refused(f"This is Pi {version}, and mailbus needs {oldest} or later. Update Pi.")
-        return PiLink(self.name, peer, version)
+        return PiConnection(self.name, peer, version)
 
 
 def _program(caller: Caller) -> list[str]:

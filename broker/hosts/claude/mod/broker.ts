@@ -17,7 +17,7 @@ export class Broker {
 
   constructor(
     private claude: Claude,
-    private relay: string[],
+    private pipe: string[],
     private handlers: Handlers,
     private introduce: (connection: Connection) => Promise<void>,
   ) {}
@@ -74,7 +74,7 @@ export class Broker {
     while (!this.isClosed) {
       this.starts = [...this.starts.filter((at) => at > Date.now() - 10_000), Date.now()];
       if (this.starts.length > MOST_STARTS_IN_10_S) throw new Error("its broker keeps ending");
-      const connection = new Connection(await this.claude.open(this.relay), this.handlers);
+      const connection = new Connection(await this.claude.open(this.pipe), this.handlers);
       await connection.hello;
       try {
         if (!this.isClosed) await this.introduce(connection);

@@ -1,4 +1,4 @@
-// Calls in both directions with a broker, through the pipes of a relay process.
+// Calls in both directions with a broker, through the pipe process.
 
 import type { Child } from "./claude.ts";
 
@@ -6,7 +6,7 @@ export type Handlers = Record<string, (args: any) => unknown>;
 export class Lost extends Error {}
 
 export class Connection {
-  /** The relay's first line, which comes once it has reached the broker. */
+  /** The pipe process's first line, which comes once it has reached the broker. */
   readonly hello: Promise<any>;
   readonly closed: Promise<void>;
   private count = 0;
@@ -14,7 +14,7 @@ export class Connection {
   private lost?: Lost;
 
   constructor(
-    private relay: Child,
+    private pipe: Child,
     private handlers: Handlers,
   ) {
     this.hello = this.answerTo(0);
@@ -34,7 +34,7 @@ export class Connection {
   }
 
   close(): void {
-    this.relay.end().catch(() => {});
+    this.pipe.end().catch(() => {});
   }
 
   private answerTo(id: number): Promise<any> {
@@ -45,14 +45,14 @@ export class Connection {
 
   private write(message: object): void {
     // Claude Code takes a limited amount in one send.
-    for (const piece of `${JSON.stringify(message)}\n`.match(/[^]{1,500000}/gu)!) this.relay.send(piece).catch(() => {});
+    for (const piece of `${JSON.stringify(message)}\n`.match(/[^]{1,500000}/gu)!) this.pipe.send(piece).catch(() => {});
   }
 
   private async listen(): Promise<void> {
     let partial = "";
     let complaint = "";
     while (true) {
-      const { stream, text } = await this.relay.read().catch(() => ({}) as any);
+      const { stream, text } = await this.pipe.read().catch(() => ({}) as any);
       if (text === undefined) break;
       if (stream === "stderr") {
         complaint += text;

@@ -134,7 +134,7 @@ async function attach($: any, address: string): Promise<void> {
   }
 
   await $.env.set("MAILBUS_ADDRESS", undefined);
-  broker = new Broker(claude, [...PYTHON.relay, address, isInteractive ? "interactive" : "print"], handlers, introduce);
+  broker = new Broker(claude, [...PYTHON.pipe, address, isInteractive ? "interactive" : "print"], handlers, introduce);
   const mine = (runs = new Runs(claude, broker, !isInteractive));
   await broker.open();
   await registered;

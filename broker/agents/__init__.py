@@ -1,0 +1,1 @@
+"""Agent files, and which of them a caller has."""

@@ -1,0 +1,1 @@
+"""What a program that is no session uses to delegate."""

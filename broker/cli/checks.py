@@ -1,0 +1,128 @@
+"""Checks of everything that mailbus depends on. Each finding comes with its fix."""
+
+import fcntl
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from broker import hosts
+from broker.agents import roster
+from broker.caller import Caller
+from broker.hosts.findings import Finding, program_finding
+from mailbus import files, history, settings, system, text
+from mailbus.errors import MailbusError, explain
+from mailbus.store import Store
+
+_STUCK_SECONDS = 3600
+_NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "fuse.sshfs", "9p", "afpfs", "webdav")
+_ENOUGH_WATCHES = {"max_user_instances": 128, "max_user_watches": 8192}
+_OTHER_ROOT = "Set MAILBUS_ROOT to a folder of your own on a local disk."
+
+
+def examine(caller: Caller, root: str | None) -> list[Finding]:
+    checks: list[tuple[str, Callable[[], Iterable[Finding]]]] = [
+        ("tmux", partial(_tmux, caller)),
+        *(
+            (name, partial(hosts.part(name, "installation").examine, caller))
+            for name in hosts.PROGRAMS
+        ),
+        ("root", lambda: _root(Store(root))),
+        ("watches", _watch_limits),
+        ("settings", partial(_settings, caller)),
+        ("agents", partial(_agents, caller)),
+        ("mail", lambda: _mail(Store(root))),
+    ]
+    with ThreadPoolExecutor(len(checks)) as pool:
+        return [finding for found in pool.map(_run, checks) for finding in found]
+
+
+def _run(check: tuple[str, Callable[[], Iterable[Finding]]]) -> list[Finding]:
+    subject, findings = check
+    try:
+        return list(findings())
+    except (MailbusError, OSError) as error:
+        return [Finding("fault", subject, explain(error), "Mend that, and run this again.")]
+
+
+def _tmux(caller: Caller) -> Iterator[Finding]:
+    fix = "Install tmux 3.0 or later. Without it, only command agents can be delegates."
+    yield program_finding(caller, "tmux", (3, 0), fix, "-V")
+
+
+def _root(store: Store) -> Iterator[Finding]:
+    folder = store.root
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    if folder == store.root and os.stat(folder).st_mode & 0o022:
+        yield Finding("fault", "root", f"others can write in {folder}", f"Run: chmod 700 {folder}")
+    kind = system.filesystem_of(folder)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".doctor", dir=folder) as scratch:
+            files.replace(f"{scratch}/a", b"mail")
+            os.link(f"{scratch}/a", f"{scratch}/b")
+            with open(f"{scratch}/b", "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        problem = f"{folder} cannot write, link and lock a file: {error.strerror}"
+        yield Finding("fault", "root", problem, _OTHER_ROOT)
+        return
+    if kind.startswith(_NETWORK_FILESYSTEMS):
+        problem = f"{store.root} is on {kind}, where locks and file events are unreliable"
+        yield Finding("fault", "root", problem, _OTHER_ROOT)
+    else:
+        yield Finding("ok", "root", f"{store.root} is yours, on {kind}")
+
+
+def _watch_limits() -> Iterator[Finding]:
+    for name, limit in system.watch_limits().items():
+        if limit >= _ENOUGH_WATCHES[name]:
+            yield Finding("ok", "watches", f"{name} is {limit}")
+        else:
+            fix = f"Run: sudo sysctl fs.inotify.{name}={8 * _ENOUGH_WATCHES[name]}"
+            yield Finding("fault", "watches", f"{name} is only {limit}, so mailbus may poll", fix)
+
+
+def _settings(caller: Caller) -> Iterator[Finding]:
+    post_edit = caller.settings.post_edit
+    state = f"post-edit is {text.one_line(post_edit, 60)}" if post_edit else "post-edit is off"
+    yield Finding("ok", "settings", f"{settings.folder(caller.env)}/config.toml: {state}")
+
+
+def _agents(caller: Caller) -> Iterator[Finding]:
+    agents, warnings = roster.load(caller)
+    for warning in warnings:
+        yield Finding("fault", "agents", warning, "Mend the file, or move it out of that folder.")
+    for agent in agents:
+        if agent.command and not caller.which(agent.command[0]):
+            problem = f"{agent.path} runs {agent.command[0]}, which is missing or not executable"
+            yield Finding("fault", "agents", problem, "Install it, or mend the file's command.")
+    if agents:
+        yield Finding("ok", "agents", text.one_line(", ".join(agent.name for agent in agents)))
+    elif not warnings:
+        yield Finding("note", "agents", "there are none", roster.how_to_add(caller))
+
+
+def _mail(store: Store) -> Iterator[Finding]:
+    findings = [found for address in store.addresses() for found in _stuck(store, address)]
+    if waiting := len(files.names_in(f"{store.outbox}/new")):
+        fix = "Run `mailbus relay`."
+        findings.append(Finding("note", "mail", f"{waiting} wait to go to other nodes", fix))
+    yield from findings or [Finding("ok", "mail", "none is stuck")]
+
+
+def _stuck(store: Store, address: str) -> Iterator[Finding]:
+    inbox = history.summary(store, address)
+    age = inbox["oldest_unread_seconds"] or 0
+    if age > _STUCK_SECONDS:
+        problem = f"{address} has {inbox['unread']} unread, the oldest for {text.duration(age)}"
+        look = f"`mailbus scan --as {address} --peek` shows it."
+        if inbox["running"]:
+            yield Finding("fault", "mail", problem, f"Give that session a turn. {look}")
+        else:
+            yield Finding("note", "mail", problem, f"Resume that session. {look}")
+    bad = f"{store.folder(address)}/bad"
+    if count := len(files.names_in(bad)):
+        fix = "Mend the program that wrote them, and delete them."
+        yield Finding("fault", "mail", f"{count} entries in {bad} could not be read", fix)

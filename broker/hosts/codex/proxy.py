@@ -1,0 +1,146 @@
+"""Passes messages between Codex's screen and its app-server, and acts on some."""
+
+import json
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+from websockets.asyncio.server import ServerConnection, unix_serve
+from websockets.exceptions import ConnectionClosed
+
+from broker.hosts.codex import program, threads
+from broker.hosts.codex.app_server import AppServer, Json
+from broker.hosts.codex.gate import Gate
+from broker.hosts.codex.screen import Screen
+from broker.hosts.codex.sessions import Sessions
+from broker.hosts.findings import version_in
+from mailbus.errors import MailbusError, Refused, explain
+from mailbus.store import Store
+
+_OPENING = ("thread/start", "thread/resume", "thread/fork")
+_PROMPTS = ("turn/start", "turn/steer", "review/start")
+_ASIDES = ("thread/compact/start", "thread/shellCommand")
+_REFUSED = -32600
+
+OnReply = Callable[[Json], None]
+
+
+class Proxy:
+    def __init__(
+        self,
+        store: Store,
+        desk: str,
+        server: AppServer,
+        screen: Screen,
+        delegation_id: str | None,
+        quit: Callable[[], None],
+    ) -> None:
+        self.store, self.desk, self.server, self.screen, self.quit = (
+            store,
+            desk,
+            server,
+            screen,
+            quit,
+        )
+        self.sessions = Sessions(self)
+        self.gate = Gate(desk, self.sessions.admit)
+        self._delegation_id = delegation_id
+        self.welcome: Json | None = None
+
+    @asynccontextmanager
+    async def serving(self, listener: socket.socket) -> AsyncIterator[None]:
+        hooks = await self.gate.listen()
+        if self._delegation_id:
+            self.sessions.expect_delegate(self._delegation_id)
+        options: Json = {"max_size": None, "compression": None, "ping_interval": None}
+        screens = await unix_serve(self._talk, sock=listener, close_timeout=0, **options)
+        try:
+            yield
+        finally:
+            hooks.close()
+            screens.close()
+            await self.sessions.close()
+
+    def from_server(self, message: Json) -> None:
+        method, params = message["method"], message.get("params") or {}
+        if method == "item/tool/call" and self.sessions.take_tool_call(message["id"], params):
+            return
+        self.screen.send(message)
+        if "id" not in message:
+            self.sessions.event(method, params)
+
+    async def _talk(self, connection: ServerConnection) -> None:
+        """The screen may connect more than once, and the app-server sees a single client."""
+        self.screen.connections.add(connection)
+        is_first = self.welcome is None
+        try:
+            with suppress(ConnectionClosed):
+                async for text in connection:
+                    message = json.loads(text)
+                    if "method" in message and "id" in message:
+                        await self._request(message, connection)
+                    elif is_first or message.get("method") != "initialized":
+                        self.server.send(message)
+        finally:
+            self.screen.connections.discard(connection)
+
+    async def _request(self, message: Json, connection: ServerConnection) -> None:
+        def answer(reply: Json) -> None:
+            self.sessions.screen_is_answered()
+            self.screen.send(reply | {"id": message["id"]}, connection)
+
+        self.sessions.screen_asks()
+        try:
+            on_reply = await self._prepare(message["method"], message.get("params") or {}, answer)
+        except (MailbusError, OSError) as error:
+            answer({"error": {"code": _REFUSED, "message": f"mailbus: {explain(error)}"}})
+        else:
+            if on_reply:
+                self.server.request(message, on_reply)
+
+    async def _prepare(self, method: str, params: Json, answer: OnReply) -> OnReply | None:
+        """Act on a request, and perhaps add to it. Returns None if it is answered already."""
+        if method == "initialize":
+            if self.welcome:
+                answer(self.welcome)
+                return None
+            return lambda reply: answer(self._welcomed(reply))
+        if method == "hooks/list":
+            return _both(_hide_our_hooks, answer)
+        if method in _OPENING and not params.get("ephemeral"):
+            return _both(answer, await self.sessions.opening(method, params))
+        if method == "thread/unsubscribe":
+            self.sessions.leaving(params["threadId"])
+        elif method in (*_PROMPTS, *_ASIDES) and (one := self.sessions.in_use(params["threadId"])):
+            if command := await one.command_in(params.get("input") or []):
+                if method != "turn/start":
+                    raise Refused(f"/{command[0]} must wait until this turn has ended.")
+                self.screen.pass_turn(params["threadId"], answer)
+                await one.run_command(*command)
+                return None
+            await one.with_tools()
+            if runs := one.runs:
+                runs.person_asked(aside=method in _ASIDES)
+                return _both(answer, runs.person_was_answered)
+        return answer
+
+    def _welcomed(self, reply: Json) -> Json:
+        if "result" in reply and version_in(reply["result"]["userAgent"]) >= program.OLDEST:
+            self.welcome = reply
+        else:
+            self.quit()
+        return reply
+
+
+def _both(first: OnReply, second: OnReply) -> OnReply:
+    def on_reply(reply: Json) -> None:
+        first(reply)
+        second(reply)
+
+    return on_reply
+
+
+def _hide_our_hooks(reply: Json) -> None:
+    """Each thread trusts them by hash, which the screen cannot see, so it would ask to review."""
+    for entry in reply.get("result", {}).get("data", []):
+        entry["hooks"] = [hook for hook in entry["hooks"] if not threads.is_our_hook(hook)]

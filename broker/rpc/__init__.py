@@ -1,0 +1,1 @@
+"""How processes talk to a broker: its socket, the wire, and clients."""

@@ -1,0 +1,23 @@
+"""An asyncio connection to an address's broker, which is started if there is none."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+from broker.rpc import client, wire
+from mailbus.store import Store
+
+
+@asynccontextmanager
+async def connected(
+    store: Store, address: str, handlers: Mapping[str, wire.Handler] | None = None
+) -> AsyncIterator[wire.Peer]:
+    connection = await asyncio.to_thread(client.connect, store, address)
+    peer = wire.Peer(*await asyncio.open_unix_connection(sock=connection, limit=wire.MAX_LINE))
+    peer.handlers |= handlers or {}
+    serving = asyncio.create_task(peer.serve())
+    try:
+        yield peer
+    finally:
+        peer.close()
+        serving.cancel()

@@ -1,0 +1,94 @@
+"""A blocking connection to an address's broker, which is started if there is none."""
+
+import json
+import os
+import socket
+from contextlib import suppress
+from typing import Any
+
+from broker.rpc import endpoint
+from mailbus import files
+from mailbus.errors import Refused
+from mailbus.mailbox import to_stderr
+from mailbus.store import Store
+
+PATIENCE = 60.0
+
+
+class BrokerGone(Refused):
+    def __init__(self) -> None:
+        super().__init__("The broker ended before it answered. `mailbus status` shows what stands.")
+
+
+class Client:
+    def __init__(self, store: Store, address: str) -> None:
+        self._socket = connect(store, address)
+        self._lines = self._socket.makefile("rb")
+        with suppress(ConnectionError):  # The first call will find that out.
+            self._socket.sendall(b'{"call": "hear_warnings"}\n')
+
+    def call(self, name: str, /, *, patience: float = PATIENCE, **args: Any) -> Any:
+        try:
+            self._socket.settimeout(patience)
+            self._socket.sendall(files.to_json({"id": 1, "call": name, "args": args}) + b"\n")
+            while "call" in (answer := json.loads(self._lines.readline())):
+                to_stderr(answer["args"]["text"])
+        except TimeoutError:
+            raise Refused(f"The broker did not answer within {patience:g} s.") from None
+        except (ConnectionError, ValueError):
+            raise BrokerGone from None
+        if "error" in answer:
+            raise Refused(answer["error"])
+        return answer.get("result")
+
+    def close(self) -> None:
+        self._lines.close()
+        self._socket.close()
+
+
+def connect(store: Store, address: str) -> socket.socket:
+    path = endpoint.socket_path(store, address)
+    # A broker with nothing to do exits, perhaps just as we connect.
+    for _ in range(10):
+        if connection := greeted(path, PATIENCE):
+            return connection
+        start_broker(store, address)
+    raise Refused(f"The broker does not stay up. See {store.own('broker.log')}.")
+
+
+def greeted(path: str, patience: float) -> socket.socket | None:
+    """A connection that a broker has accepted, and so will stay for. None if there is no broker."""
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.settimeout(patience)
+        connection.connect(path)
+        if connection.recv(1):
+            return connection
+    except TimeoutError:
+        connection.close()
+        raise Refused(f"The broker at {path} does not answer. Is it stopped?") from None
+    except (FileNotFoundError, ConnectionError, BlockingIOError):
+        pass
+    connection.close()
+    return None
+
+
+def start_broker(store: Store, address: str) -> str:
+    """Make sure that the address has a broker, and return its socket."""
+    import subprocess
+
+    broker = subprocess.Popen(
+        endpoint.python_module("broker"),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+    assert broker.stdin and broker.stdout
+    with broker.stdin, broker.stdout:
+        broker.stdin.write(files.to_json({"root": store.root, "address": address}) + b"\n")
+        broker.stdin.flush()
+        said = os.fsdecode(broker.stdout.read()).strip().rpartition("\n")[2]
+    if not said.startswith("/"):
+        raise Refused(said or "The broker did not start.")
+    return said

@@ -1,0 +1,1 @@
+"""A broker's life, and the wiring of its parts."""

@@ -1,0 +1,182 @@
+"""One running session's mail, from the inbox to the conversation and back as answers."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Protocol
+
+from mailbus import hooks, presence
+from mailbus.envelope import Envelope
+from mailbus.errors import MailbusError, explain
+from mailbus.inbox import Mail
+from mailbus.provider import Provider, everything
+from mailbus.session import frames
+from mailbus.session.conversation import Conversation
+from mailbus.session.ledger import ReplyLedger
+from mailbus.session.turns import Item
+
+_RETRY = 2.0
+
+
+class Listeners(Protocol):
+    async def emit_inbound(self, mail: list[hooks.Inbound]) -> None:
+        """Let the host's own listeners see mail, and set `handled` on what they take."""
+
+
+class SessionMail:
+    def __init__(
+        self,
+        provider: Provider,
+        conversation: Conversation,
+        listeners: Listeners,
+        me: presence.Presence,
+        rescan: Callable[[], object],
+        *,
+        has_runs: bool = True,
+    ) -> None:
+        self.mailbox = provider.mailbox
+        self.conversation = conversation
+        self.has_runs = has_runs  # Without runs that settle, nothing is answered automatically.
+        self.ledger = ReplyLedger(self.mailbox)
+        self.on_change: Callable[[], None] = lambda: None
+        # By ask id: whom it went to, and the tool call that waits for the answer.
+        self.asks: dict[str, tuple[str, asyncio.Future[Item]]] = {}
+        self.arrivals: list[tuple[Mail, hooks.Inbound]] = []
+        self._provider, self._listeners, self._rescan = provider, listeners, rescan
+        self._me = me
+        self._published: presence.Presence | None = None
+        self._held: set[Mail] = set()
+        self._arrived = asyncio.Event()
+        self._sorting = asyncio.Lock()
+        self.is_open = self._closed = False
+        provider.on_sent = self.note_sent
+
+    def open(self) -> None:
+        """Start taking mail."""
+        self._provider.take(everything, self._keep)
+        self.is_open = True
+
+    def close(self) -> None:
+        """Leave what the conversation never stored for the next time that the session runs."""
+        self._closed = True
+        for mail in self._held:
+            mail.release()
+        presence.withdraw(self.mailbox.store, self.mailbox.address)
+
+    @property
+    def footer(self) -> str:
+        return frames.footer(len(self._held), self.ledger.read, len(self.ledger.awaiting))
+
+    def rename(self, name: str) -> None:
+        self._me = self._me._replace(name=name)
+        self.publish()
+
+    def publish(self) -> None:
+        """Tell other sessions, and commands run from this one's shell, how it stands."""
+        turns = self.conversation.turns
+        now = self._me._replace(
+            state="busy" if turns.running or turns.waking else "idle",
+            waiting_on=tuple(to for to, _ in self.asks.values()),
+            hops=turns.hops,
+        )
+        if now != self._published and not self._closed:
+            self._try(lambda: presence.publish(self.mailbox.store, now), "publish this session")
+            self._published = now
+
+    def note_sent(self, request: Envelope) -> None:
+        self._try(lambda: self.ledger.note_sent(request), "record a sent request")
+        self.on_change()
+
+    def settle(self, status: str, answer: str) -> None:
+        """A run has ended. Record its answers; `send_answers` sends them."""
+        hops = self.conversation.turns.hops
+        self._try(lambda: self.ledger.settle(status, answer, hops), "record this run's answers")
+        self.conversation.settled(stopped=status == "stopped")
+
+    async def send_answers(self) -> list[Envelope]:
+        """Returns once they are on disk, however long the disk stays full."""
+        while True:
+            try:
+                return self.ledger.send_unsent()
+            except (MailbusError, OSError) as error:
+                self.mailbox.warn(f"Could not send an answer, and will retry: {explain(error)}")
+                await asyncio.sleep(_RETRY)
+
+    async def run(self) -> None:
+        while True:
+            await self._arrived.wait()
+            await self.sort_arrivals()
+
+    async def catch_up(self) -> None:
+        """Take in everything that is on disk now."""
+        self._rescan()
+        await self.sort_arrivals()
+
+    async def sort_arrivals(self) -> None:
+        """Pass new mail by the host's listeners, and show what nobody took."""
+        async with self._sorting:
+            self._arrived.clear()
+            if batch := list(self.arrivals):
+                await self._listeners.emit_inbound([inbound for _, inbound in batch])
+                self.sort(batch)
+
+    def sort(self, batch: list[tuple[Mail, hooks.Inbound]]) -> None:
+        for mail, inbound in batch:
+            if (mail, inbound) not in self.arrivals:
+                continue  # A scan from the host got here first.
+            self.arrivals.remove((mail, inbound))
+            if inbound.handled:
+                if mail.hold != "result":
+                    self.conversation.turns.feed(mail.envelope.hops + 1)
+                self._acknowledge(mail)
+            else:
+                self._show(mail, inbound)
+        self.on_change()
+
+    def _keep(self, mail: Mail, inbound: hooks.Inbound) -> None:
+        self._held.add(mail)
+        self.arrivals.append((mail, inbound))
+        self._arrived.set()
+
+    def _show(self, mail: Mail, inbound: hooks.Inbound) -> None:
+        item = frames.frame(self.mailbox.store, inbound, has_runs=self.has_runs)
+        reply = mail.envelope
+        asks = [self.asks[one] for one in reply.in_reply_to if one in self.asks]
+        waiters = [answer for to, answer in asks if to == reply.sender and not answer.done()]
+        if item.key in self.conversation:
+            mail.acknowledge()  # A second copy of mail that is being shown.
+            self._held.discard(mail)
+        elif waiters:
+            self.conversation.expect(item, lambda: self._acknowledge(mail))
+            for answer in waiters:
+                answer.set_result(item)
+        else:
+            self.conversation.add(item, lambda: self._acknowledge(mail), at_once=item.as_prompt)
+
+    def _acknowledge(self, mail: Mail) -> None:
+        self.ledger.note_read(mail.envelope)
+        turns = self.conversation.turns
+        if mail.envelope.expects_answer and turns.just_stopped and not turns.running:
+            # The user's stop covers this too: an ask is told so, and a request is held.
+            self._try(lambda: self.ledger.settle("stopped", "", 0), "record an answer")
+            self._try(self.ledger.send_unsent, "answer an ask")
+        self._acknowledge_once_recorded(mail)
+
+    def _acknowledge_once_recorded(self, mail: Mail) -> None:
+        if self._closed:
+            return
+        if not self._try(self.ledger.save, "record mail as read"):
+            asyncio.get_running_loop().call_later(_RETRY, self._acknowledge_once_recorded, mail)
+            return
+        mail.acknowledge()
+        self._held.discard(mail)
+        if self._provider.is_behind:
+            self._provider.is_behind = False
+            asyncio.get_running_loop().call_soon(self._rescan)
+
+    def _try(self, step: Callable[[], object], purpose: str) -> bool:
+        try:
+            step()
+        except (MailbusError, OSError) as error:
+            self.mailbox.warn(f"Could not {purpose}: {explain(error)}")
+            return False
+        return True
