@@ -102,12 +102,15 @@ def read_record(path: str) -> dict[str, Any] | None:
 
 
 @contextmanager
-def locked(folder: str) -> Iterator[None]:
-    """Keep other processes out of a short step. The lock dies with its holder."""
+def locked(folder: str, *, wait: bool = True) -> Iterator[None]:
+    """Keep other processes out of a short step. The lock dies with its holder.
+
+    Without `wait`, a lock that is held raises BlockingIOError. An event loop uses `locks.held`.
+    """
     make_folder(folder)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
     finally:
         os.close(descriptor)
