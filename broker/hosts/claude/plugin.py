@@ -38,14 +38,17 @@ def write(folder: str, wanted: dict[str, bytes]) -> None:
 
 def cached(env: Mapping[str, str]) -> str:
     """A copy for single launches. Each installation and version of mailbus has its own."""
+    wanted = contents()
+    write(folder := cache_path(env, wanted), wanted)
+    return folder
+
+
+def cache_path(env: Mapping[str, str], wanted: dict[str, bytes]) -> str:
     cache = env.get("XDG_CACHE_HOME", "")
     if not os.path.isabs(cache):
         cache = f"{env.get('HOME') or os.path.expanduser('~')}/.cache"
-    wanted = contents()
     digest = blake2b(b"".join(wanted.values()), digest_size=8).hexdigest()
-    folder = f"{cache}/mailbus/claude-{digest}"
-    write(folder, wanted)
-    return folder
+    return f"{cache}/mailbus/claude-{digest}"
 
 
 def _differences(folder: str, wanted: dict[str, bytes]) -> list[str]:

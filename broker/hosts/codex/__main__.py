@@ -24,9 +24,10 @@ def main(codex: str, *args: str) -> int:
     # Only a launcher sets this. An inherited address makes no program a delegate.
     delegation_id = address if os.environ.pop("MAILBUS_SOCKET", None) else None
     # Shortened by the length of a socket's name in it, so that those paths fit too.
-    desk = endpoint.socket_path(store, f"codex/{os.urandom(8).hex()}")[: -len("/screen")]
+    socket_name = f"/{program.SCREEN_SOCKET}"
+    desk = endpoint.socket_path(store, f"codex/{os.urandom(8).hex()}")[: -len(socket_name)]
     files.make_folder(desk)
-    path = f"{desk}/screen"
+    path = desk + socket_name
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(path)
     listener.listen()

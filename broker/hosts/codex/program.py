@@ -17,6 +17,7 @@ HOW_TO_GET = "Get it with: npm install -g @openai/codex"
 MISSING = f"Codex is not on PATH. {HOW_TO_GET}"
 
 DESK = "MAILBUS_CODEX_DESK"  # The variable that names a launch's private folder.
+SCREEN_SOCKET = "screen"  # Its name in that folder.
 HOOK = f"exec /bin/sh {shlex.quote(os.path.dirname(__file__))}/hook.sh"
 
 _SETTINGS = ("-c", "--config", "--enable", "--disable")

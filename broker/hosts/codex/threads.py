@@ -10,8 +10,9 @@ from broker.hosts.base import MAIL_TOOLS
 from broker.hosts.codex import program, tools
 from broker.hosts.codex.app_server import Json
 from broker.rpc import endpoint
-from mailbus import files, ids, settings
+from mailbus import envelope, ids, settings
 from mailbus.errors import needs_extra
+from mailbus.records import Fields, RecordKind
 from mailbus.store import Store
 
 SANDBOX_LIMIT = "MAILBUS_CODEX_SANDBOX"  # The variable that has a sandboxed parent's mode.
@@ -26,15 +27,26 @@ _NEED_NO_QUESTION = (*MAIL_TOOLS, "delegation_status", "delegation_close")
 _LONGEST_CALL = 660  # An ask waits for ten minutes.
 
 
+def _address_in(fields: Fields) -> str:
+    if not envelope.is_address(address := fields["address"]):
+        raise ValueError(address)
+    return str(address)
+
+
+ADDRESS = RecordKind("record of a Codex thread's address", _address_in)
+
+
 def address_of(store: Store, thread_id: str) -> str:
     """A thread's id, unless it is a delegate's or came of /clear."""
-    record = ids.is_uuid(thread_id) and files.read_record(store.own("codex", f"{thread_id}.json"))
-    return str(record["address"]) if record else thread_id
+    if not ids.is_uuid(thread_id):
+        return thread_id
+    # Damage is raised, because a delegate's thread must not reopen unawares without its limits.
+    return ADDRESS.read(store.own("codex", f"{thread_id}.json")) or thread_id
 
 
 def note_address(store: Store, thread_id: str, address: str) -> None:
     if address != thread_id:
-        files.write_record(store.own("codex", f"{thread_id}.json"), {"address": address})
+        ADDRESS.write(store.own("codex", f"{thread_id}.json"), {"address": address})
 
 
 def id_in(session_file: str) -> str:
