@@ -56,9 +56,7 @@ class Remote:
 
     def withdraw(self, delegation: Delegation) -> None:
         """No worker can take it now, and one that has it closes it when it next reaches us."""
-        with self._offers.changing(delegation.id) as offer:
-            if offer:
-                offer.withdrawn = True
+        self._offers.withdraw(delegation.id)
         self._learn(delegation)
 
     def is_silent(self, delegation: Delegation) -> bool:

@@ -12,7 +12,7 @@ from broker.pool.jobs import PoolJob, PoolJobRunner
 from mailbus import envelope, files, ids
 from mailbus.errors import BadEnvelope, MailbusError, Refused, explain
 from mailbus.inbox import Warn
-from mailbus.relay import frames, names
+from mailbus.relay import directory, frames, names
 from mailbus.relay.access import Access
 from mailbus.relay.connection import FAILURES, Msg, NatsConnection, stay_connected
 from mailbus.relay.inbound import set_aside
@@ -52,7 +52,12 @@ class Worker:
         self._nats = nats
         tickets = await nats.queue("pool", self._pool, **_CONSUMER)
         self._warn(f"Joined the pool {self._pool} as {nats.node}, with {', '.join(self._allowed)}.")
-        return [self._take_tickets(tickets)]
+        return [self._announce(nats), self._take_tickets(tickets)]
+
+    async def _announce(self, nats: NatsConnection) -> None:
+        while True:
+            await nats.tell("card", "all", directory.worker_card(self._pool))
+            await asyncio.sleep(directory.WORKER_ANNOUNCES_EVERY)
 
     async def _take_tickets(self, tickets: AsyncIterator[Msg]) -> None:
         while True:

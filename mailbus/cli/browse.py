@@ -17,7 +17,7 @@ def list_addresses(mailbox: Mailbox, as_json: bool) -> None:
     """List the addresses, here and on other nodes, with unread mail."""
     summaries = [history.summary(mailbox.store, address) for address in mailbox.store.addresses()]
     summaries.sort(key=lambda one: not one["running"])
-    summaries += directory.summaries(mailbox.store)
+    summaries += directory.summaries(mailbox.store, common.remark)
     if as_json:
         common.write_json(summaries)
     elif not summaries:

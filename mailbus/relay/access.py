@@ -4,11 +4,13 @@ import ipaddress
 import os
 import time
 import tomllib
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from mailbus import files, system
+from mailbus import system
 from mailbus.errors import Refused
+from mailbus.records import RecordKind, typed
 from mailbus.relay import names
 from mailbus.store import Store
 
@@ -39,13 +41,28 @@ class Access(NamedTuple):
         return options
 
 
+@dataclass
+class _Recorded:
+    node: str
+    url: str
+    creds: str | None
+    relay: tuple[int, str | None]  # Its process id and start time.
+
+
+_RECORD = RecordKind("access record", typed(_Recorded))
+
+
 def record(store: Store, access: Access) -> None:
-    relay = [os.getpid(), system.start_time(os.getpid())]
-    files.write_record(store.own("relay", "access.json"), {**access._asdict(), "relay": relay})
+    relay = (os.getpid(), system.start_time(os.getpid()))
+    _RECORD.write(_path(store), asdict(_Recorded(*access, relay)))
+
+
+def is_recorded(store: Store) -> bool:
+    return os.path.exists(_path(store))
 
 
 def check_has_joined(store: Store) -> None:
-    if not os.path.exists(store.own("relay", "access.json")):
+    if not is_recorded(store):
         raise Refused("This root is on no network. Start `mailbus relay` first, or name no pool.")
 
 
@@ -53,9 +70,9 @@ def of_running_relay(store: Store) -> Access:
     """Waits a little, for a relay that was started in the same breath."""
     deadline = time.monotonic() + _RELAY_START
     while time.monotonic() < deadline:
-        fields = files.read_record(store.own("relay", "access.json"))
-        if fields and system.is_running(*fields.pop("relay")):
-            return Access(**fields)
+        recorded = _RECORD.read(_path(store))
+        if recorded and system.is_running(*recorded.relay):
+            return Access(recorded.node, recorded.url, recorded.creds)
         time.sleep(0.02)
     raise Refused(f"No relay runs for {store.root}. Start `mailbus relay` first.")
 
@@ -73,6 +90,10 @@ def check_url(url: str, *, has_creds: bool) -> None:
         raise Refused("Give the URL as tls://HOST:PORT, or on loopback as nats://HOST:PORT.")
     if not _is_loopback(parts.hostname) and not (has_creds and parts.scheme == "tls"):
         raise Refused("A server that is not on loopback needs a tls:// URL and --creds FILE.")
+
+
+def _path(store: Store) -> str:
+    return store.own("relay", "access.json")
 
 
 def _is_loopback(host: str) -> bool:

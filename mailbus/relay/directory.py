@@ -1,31 +1,56 @@
-"""What other nodes expose, as their relays last announced it."""
+"""What other nodes expose and which pools have workers, as they last announced it."""
 
 import json
+import os
 import time
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from mailbus import envelope, files
 from mailbus.errors import BadEnvelope, Refused
+from mailbus.inbox import Warn
+from mailbus.records import RecordKind, typed
+from mailbus.relay import names
 from mailbus.store import Store
 
 ANNOUNCE_EVERY = 10.0
+WORKER_ANNOUNCES_EVERY = 2.0
+_MISSED_WHEN_GONE = 3
+
+
+@dataclass
+class _NodeCard:
+    addresses: list[str]
+    heard_at: float
+
+
+_NODE_CARD = RecordKind("node card", typed(_NodeCard))
 
 
 def card(exposed: frozenset[str], *, is_new: bool) -> bytes:
-    """A node's announcement. The others answer a new one with their own."""
+    """A relay's announcement. The others answer a new one with their own."""
     return files.to_json({"exposed": sorted(exposed), "new": is_new})
 
 
-def note(store: Store, node: str, data: bytes) -> bool:
-    """Keep another node's card. Returns whether that node is new."""
+def worker_card(pool: str) -> bytes:
+    return files.to_json({"pool": pool})
+
+
+def note(store: Store, node: str, data: bytes, *, is_ours: bool) -> bool:
+    """Keep what a relay or a worker has announced. Returns whether it is a relay that is new."""
     try:
         fields = json.loads(data)
+        if "pool" in fields:
+            _note_worker(store, names.check_name(fields["pool"], "pool"))
+            return False
         addresses = [envelope.check_address(f"{one}@{node}") for one in fields["exposed"]]
     except (ValueError, KeyError, TypeError, RecursionError, Refused):
-        raise BadEnvelope("it is no list of exposed addresses") from None
-    record = {"addresses": addresses, "heard_at": time.time()}
-    files.write_record(store.own("relay", "nodes", node), record, durable=False)
+        raise BadEnvelope("it names neither exposed addresses nor a pool") from None
+    if is_ours:
+        return False
+    record = asdict(_NodeCard(addresses, time.time()))
+    _NODE_CARD.write(store.own("relay", "nodes", node), record, durable=False)
     return fields.get("new") is True
 
 
@@ -33,17 +58,46 @@ def nodes(store: Store) -> list[str]:
     return sorted(files.names_in(store.own("relay", "nodes")))
 
 
-def summaries(store: Store) -> list[dict[str, Any]]:
+def pools(store: Store) -> list[str]:
+    """The pools of which a worker has been heard in the last few seconds."""
+    heard = []
+    for pool in sorted(files.names_in(store.own("relay", "pools"))):
+        with suppress(FileNotFoundError):
+            heard_at = os.path.getmtime(store.own("relay", "pools", pool))
+            if _is_recent(heard_at, WORKER_ANNOUNCES_EVERY):
+                heard.append(pool)
+    return heard
+
+
+def has_worker(store: Store, pool: str) -> bool:
+    return pool in pools(store)
+
+
+def summaries(store: Store, warn: Warn) -> list[dict[str, Any]]:
     """As `history.summary`, with None for all that only the other node knows."""
     unknown = ("name", "host", "cwd", "unread", "oldest_unread", "oldest_unread_seconds")
     found: list[dict[str, Any]] = []
     for node in nodes(store):
-        with suppress(Refused):  # It is not synced, so a power cut can leave it empty.
-            if record := files.read_record(store.own("relay", "nodes", node)):
-                is_heard = time.time() - record["heard_at"] < 3 * ANNOUNCE_EVERY
+        with suppress(Refused):  # A newer mailbus wrote it.
+            if record := _NODE_CARD.read(store.own("relay", "nodes", node), warn):
+                is_heard = _is_recent(record.heard_at, ANNOUNCE_EVERY)
                 known = {"running": False, "state": "remote" if is_heard else "unknown"}
                 found += [
                     {"address": address, **known, **dict.fromkeys(unknown)}
-                    for address in record["addresses"]
+                    for address in record.addresses
                 ]
     return found
+
+
+def _note_worker(store: Store, pool: str) -> None:
+    """The file is empty. The time at which it was changed is all that it says."""
+    path = store.own("relay", "pools", pool)
+    try:
+        os.utime(path)
+    except FileNotFoundError:
+        files.replace(path, b"", durable=False)
+
+
+def _is_recent(heard_at: float, interval: float) -> bool:
+    # A time far ahead means that the clock has been set back.
+    return abs(time.time() - heard_at) < _MISSED_WHEN_GONE * interval

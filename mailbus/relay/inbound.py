@@ -10,7 +10,7 @@ from mailbus.errors import BadEnvelope, MailbusError, Refused, explain
 from mailbus.inbox import Warn
 from mailbus.relay import frames, names
 from mailbus.relay.connection import Msg
-from mailbus.relay.offers import Offers
+from mailbus.relay.offers import Claims
 from mailbus.store import Store
 
 # With one message out at a time, a redelivery cannot fall behind later mail.
@@ -100,5 +100,5 @@ class Inbound:
 
     def _went_to(self, ours: Envelope) -> str:
         address, _, node = ours.to.partition("@")
-        offer = Offers(self._store).load(address) if names.pool_of(node) else None
+        offer = Claims(self._store, self._warn).load(address) if names.pool_of(node) else None
         return f"{address}@{offer.node}" if offer and offer.node else ours.to

@@ -1,19 +1,24 @@
 """Tasks that this node has offered to a pool.
 
 The pool's queue holds only a ticket. The task stays here, where the worker with the ticket reads
-it and then claims it. One claim wins, however often JetStream delivers the ticket. The worker
+it and then claims it. One claim wins, however often a ticket is sent or delivered. The worker
 repeats its claim as a sign of life, and so learns when the offer has been withdrawn.
+
+Nobody waits for a lock. The parent writes offers/KEY.json, and
+withdraws the offer by unlinking that. The relay keeps what it adds in claims/KEY.json.
 """
 
 import json
+import math
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 
 from mailbus import files, ids
-from mailbus.errors import BadEnvelope
+from mailbus.errors import BadEnvelope, Damaged, MailbusError
+from mailbus.inbox import Warn
+from mailbus.records import RecordKind, typed
 from mailbus.store import Store
 
 YES, NO = b"+", b"-"
@@ -31,34 +36,83 @@ class Offer:
     taken_at: float | None = None
     activity: str | None = None
 
+    @property
+    def is_open(self) -> bool:
+        return not self.withdrawn and self.node is None
+
+
+_OFFER = RecordKind("offer", typed(Offer))
+
 
 class Offers:
+    """The parent's side. No call waits for another process."""
+
     def __init__(self, store: Store) -> None:
-        self._folder = store.own("relay", "offers")
+        self._store = store
 
     def load(self, key: str) -> Offer | None:
-        fields = files.read_record(self._path(key)) if ids.is_uuid(key) else None
-        return Offer(**fields) if fields else None
+        """None once it is removed or lost to damage. Damage raises Damaged, once."""
+        if not ids.is_uuid(key):
+            return None
+        try:
+            offered, claimed = _OFFER.read(self._offered(key)), _OFFER.read(self._claimed(key))
+        except Damaged:
+            self.remove(key)  # With its claim forgotten, a second worker could take it.
+            raise
+        if claimed is None:
+            return offered
+        return replace(claimed, withdrawn=offered is None or offered.withdrawn)
 
     def save(self, key: str, offer: Offer) -> None:
-        files.write_record(self._path(key), asdict(offer))
+        """Saving it again does not undo a worker's claim."""
+        _OFFER.write(self._offered(key), asdict(offer))
+
+    def withdraw(self, key: str) -> None:
+        """No worker can take it now, and one that has it closes it. This needs no disk space."""
+        with suppress(OSError):  # Where there is room, it can still be loaded afterwards.
+            files.make_folder(os.path.dirname(self._claimed(key)))
+            os.link(self._offered(key), self._claimed(key))
+        with suppress(FileNotFoundError):
+            os.unlink(self._offered(key))
+            files.sync_path(os.path.dirname(self._offered(key)))
 
     def remove(self, key: str) -> None:
-        files.remove(self._path(key))
-
-    @contextmanager
-    def changing(self, key: str) -> Iterator[Offer | None]:
-        """The relay and the parent's broker both write, so a change is made under a lock."""
-        with files.locked(self._folder):
-            offer = self.load(key)
-            before = offer and asdict(offer)
-            yield offer
-            if offer and asdict(offer) != before:
-                self.save(key, offer)
+        files.remove(self._offered(key))
+        files.remove(self._claimed(key))
 
     def silence(self, key: str) -> float:
-        """The seconds since its worker was last heard."""
-        return time.time() - os.path.getmtime(self._path(key))
+        """The seconds since its worker was last heard, which for a missing offer are infinite."""
+        for path in (self._claimed(key), self._offered(key)):
+            with suppress(FileNotFoundError):
+                return time.time() - os.path.getmtime(path)
+        return math.inf
+
+    def _offered(self, key: str) -> str:
+        return self._store.own("relay", "offers", f"{key}.json")
+
+    def _claimed(self, key: str) -> str:
+        return self._store.own("relay", "claims", f"{key}.json")
+
+
+class Claims(Offers):
+    """The relay's side. An offer that cannot be read is named, and counts as missing."""
+
+    def __init__(self, store: Store, warn: Warn) -> None:
+        super().__init__(store)
+        self._warn = warn
+
+    def load(self, key: str) -> Offer | None:
+        try:
+            return super().load(key)
+        except MailbusError as error:
+            self._warn(str(error))
+            return None
+
+    def attach_task(self, key: str, path: str) -> Offer | None:
+        """Note where workers are to read the task from."""
+        if (offer := self.load(key)) and offer.path != path:
+            _OFFER.write(self._claimed(key), asdict(replace(offer, path=path)))
+        return offer
 
     def answer(self, node: str, question: bytes, size: int) -> bytes:
         """Answer a worker's `read` or `claim`: YES with up to `size` bytes of the task, or NO."""
@@ -75,23 +129,23 @@ class Offers:
 
     def _read(self, key: str, offset: int, size: int) -> bytes:
         offer = self.load(key)
-        if offer is None or offer.path is None or offer.withdrawn or offer.node:
+        if offer is None or offer.path is None or not offer.is_open:
             return NO
         with open(offer.path, "rb") as task:
             task.seek(offset)
             return YES + task.read(size)
 
     def _claim(self, key: str, node: str, token: str, activity: str) -> bytes:
-        with self.changing(key) as offer:
-            if offer is None or offer.withdrawn:
-                return NO
-            if offer.node is None:
-                offer.node, offer.claim, offer.taken_at = node, token, time.time()
-            if (offer.node, offer.claim) != (node, token):
-                return NO
-            offer.activity = activity
-            os.utime(self._path(key))
-        return YES
-
-    def _path(self, key: str) -> str:
-        return f"{self._folder}/{key}.json"
+        offer = self.load(key)
+        if offer is None or offer.withdrawn:
+            return NO
+        if offer.node and (offer.node, offer.claim) != (node, token):
+            return NO
+        taken_at = offer.taken_at or time.time()
+        taken = replace(offer, node=node, claim=token, taken_at=taken_at, activity=activity)
+        if taken == offer and os.path.exists(self._claimed(key)):
+            os.utime(self._claimed(key))
+        else:
+            _OFFER.write(self._claimed(key), asdict(taken))
+        # A parent that withdraws meanwhile either sees this claim, or is seen here.
+        return YES if os.path.exists(self._offered(key)) else NO

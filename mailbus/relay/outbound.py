@@ -11,7 +11,7 @@ from mailbus.inbox import Inbox, Mail, Warn
 from mailbus.mailbox import batches
 from mailbus.relay import directory, frames, names
 from mailbus.relay.connection import FAILURES, Denied, NatsConnection
-from mailbus.relay.offers import Offers
+from mailbus.relay.offers import Claims
 from mailbus.store import Store, milliseconds_in
 
 _ANY_REMOTE_ADDRESS = "@"
@@ -78,12 +78,11 @@ class Outbound:
 
     async def _offer(self, pool: str, tasks: list[Mail]) -> None:
         for task in tasks:
-            with Offers(self._store).changing(task.envelope.to.partition("@")[0]) as offer:
-                if offer:
-                    offer.path = task.path
+            key = task.envelope.to.partition("@")[0]
+            offer = Claims(self._store, self._warn).attach_task(key, task.path)
             if offer is None:
                 self._give_back([task], Refused("A pool takes only tasks: delegate --on POOL."))
-            elif not offer.withdrawn:
+            elif offer.is_open:
                 ticket = frames.line(task.envelope._replace(body=offer.agent))
                 await self._nats.store("pool", pool, ticket, {})
 

@@ -13,7 +13,7 @@ from mailbus.inbox import Warn
 from mailbus.relay import access, directory, inbound, names
 from mailbus.relay.access import Access
 from mailbus.relay.connection import FAILURES, Msg, NatsConnection, stay_connected
-from mailbus.relay.offers import ANYONE_THERE, Offers
+from mailbus.relay.offers import ANYONE_THERE, Claims
 from mailbus.relay.outbound import Outbound
 from mailbus.store import Store
 
@@ -51,6 +51,7 @@ class Relay:
         self._warn(f"Joined {self._access.url} as {nats.node}, exposing {exposed}.")
         return [
             self._announce(nats),
+            self._keep_access_recorded(),
             self._read_cards(nats, cards),
             self._answer_workers(nats, questions),
             inbound.Inbound(self._store, self._exposed, self._warn).run(mail),
@@ -64,24 +65,32 @@ class Relay:
             is_new = False
             await asyncio.sleep(directory.ANNOUNCE_EVERY)
 
+    async def _keep_access_recorded(self) -> None:
+        """A worker that finds the record damaged sets it aside, and needs a new one."""
+        while True:
+            await asyncio.sleep(1)
+            if not access.is_recorded(self._store):
+                with suppress(OSError):
+                    access.record(self._store, self._access)
+
     async def _read_cards(self, nats: NatsConnection, cards: AsyncIterator[Msg]) -> None:
         async for card in cards:
             try:
                 node = names.sender_of(card.subject)
-                if node != nats.node and directory.note(self._store, node, card.data):
+                if directory.note(self._store, node, card.data, is_ours=node == nats.node):
                     await nats.tell("card", "all", directory.card(self._exposed, is_new=False))
             except (BadEnvelope, MailbusError, OSError) as error:
                 self._warn(f"Ignored a message on {card.subject}: {explain(error)}")
 
     async def _answer_workers(self, nats: NatsConnection, questions: AsyncIterator[Msg]) -> None:
-        offers = Offers(self._store)
+        claims = Claims(self._store, self._warn)
         async for question in questions:
             try:
                 node = names.sender_of(question.subject)
                 # Else the asker could have us publish, in our own name, wherever it liked.
                 if not question.reply.startswith(f"{names.inbox_prefix(node)}."):
                     raise BadEnvelope("its answer would not go to its sender")
-                await question.respond(offers.answer(node, question.data, nats.part_size))
+                await question.respond(claims.answer(node, question.data, nats.part_size))
             except (BadEnvelope, MailbusError, OSError) as error:
                 self._warn(f"Ignored a message on {question.subject}: {explain(error)}")
 
