@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
-from mailbus import files, system
+from mailbus import files, reservations, system
 from mailbus.envelope import Envelope
 from mailbus.errors import Refused
 from mailbus.store import Store, read_if_sound
@@ -15,11 +15,14 @@ BATCH = 128  # Files open at once: macOS allows a process 256.
 def deliver(store: Store, envelopes: Sequence[Envelope], *, maybe_sent: bool = False) -> None:
     """Put up to BATCH envelopes on disk, in order.
 
-    With `maybe_sent`, one whose id was delivered before is skipped.
+    With `maybe_sent`, one whose id was delivered before is skipped. That waits for any
+    other process that is sending one of the same ids, and for nobody else.
     """
     with ExitStack() as stack:
         if maybe_sent:
-            stack.enter_context(files.locked(store.own("retries")))
+            # In lower case, because the disk may ignore case.
+            ids = {files.to_json(envelope.id.lower()) for envelope in envelopes}
+            stack.enter_context(reservations.reserved(store.own("retries"), ids))
         parcels = [_Parcel(store, envelope) for envelope in envelopes]
         boxes = dict.fromkeys(box for parcel in parcels for box in parcel.boxes)
         if maybe_sent:

@@ -101,6 +101,15 @@ def read_record(path: str) -> dict[str, Any] | None:
     return fields
 
 
+def try_lock(descriptor: int, kind: int) -> bool:
+    """Take a shared or an exclusive `flock`, unless that would mean waiting."""
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 @contextmanager
 def locked(folder: str, *, wait: bool = True) -> Iterator[None]:
     """Keep other processes out of a short step. The lock dies with its holder.

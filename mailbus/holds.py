@@ -5,29 +5,43 @@ broker has recorded the result.
 """
 
 import fcntl
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Literal, get_args
 
 from mailbus import files, ids
 from mailbus.envelope import Envelope
+from mailbus.records import Fields, RecordKind
 from mailbus.store import Store
 
 Hold = Literal["waiter", "served", "result"]
 
 
+def _decode(fields: Fields) -> tuple[Hold, str]:
+    """The hold, and the address whose reply it holds."""
+    if fields["hold"] not in get_args(Hold) or not isinstance(fields["from"], str):
+        raise ValueError(fields)
+    return fields["hold"], fields["from"]
+
+
+_RECORD = RecordKind("hold", _decode)
+
+
 class Holds:
-    def __init__(self, store: Store, address: str) -> None:
-        self._folder = store.own("holds", address)
+    """One address's holds. A damaged one is set aside, and its reply is then ordinary mail."""
+
+    def __init__(
+        self, store: Store, address: str, warn: Callable[[str], None] | None = None
+    ) -> None:
+        self._folder, self._warn = store.own("holds", address), warn
 
     def keep_result(self, request: Envelope) -> None:
-        self._write(request, "result")
+        self._write(request.id, request.to, "result")
 
     @contextmanager
     def waiting(self, request: Envelope) -> Iterator[None]:
         """Hold the reply for this process. Leaving normally marks it as served."""
-        path = self._write(request, "waiter")
+        path = self._write(request.id, request.to, "waiter")
         with open(path, "rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             try:
@@ -35,33 +49,48 @@ class Holds:
             except BaseException:
                 files.remove(path)
                 raise
-            self._write(request, "served")
+            self._write(request.id, request.to, "served")
 
     def on(self, reply: Envelope) -> Hold | None:
         """What holds this envelope. `served`: each request's own waiter has had it already."""
-        holds = {self._hold(request_id, reply.sender) for request_id in reply.in_reply_to}
-        if "waiter" in holds:
-            return "waiter"
+        holds = set(self._each(reply).values())
         if "result" in holds:
             return "result"
+        if "waiter" in holds:
+            return "waiter"
         return "served" if holds == {"served"} else None
 
-    def lift(self, reply: Envelope) -> None:
+    def pass_to_waiter(self, result: Envelope) -> bool:
+        """Mark a recorded result as served, if it also answers a waiter that has yet to read it."""
+        holds = self._each(result)
+        if "waiter" not in holds.values():
+            return False
+        for request_id, hold in holds.items():
+            if hold == "result":
+                self._write(request_id, result.sender, "served")
+        return True
+
+    def lift(self, reply: Envelope, only: Hold | None = None) -> None:
         for request_id in reply.in_reply_to:
-            if self._read(request_id, reply.sender):
+            if (hold := self._read(request_id, reply.sender)) and only in (None, hold):
                 self.forget(request_id)
 
     def forget(self, request_id: str) -> None:
         files.remove(f"{self._folder}/{request_id}")
 
-    def _write(self, request: Envelope, hold: Hold) -> str:
-        path = f"{self._folder}/{request.id}"
-        files.write_record(path, {"hold": hold, "from": request.to.partition("@")[0]})
+    def _write(self, request_id: str, answerer: str, hold: Hold) -> str:
+        path = f"{self._folder}/{request_id}"
+        _RECORD.write(path, {"hold": hold, "from": answerer.partition("@")[0]})
         return path
 
     def _read(self, request_id: str, sender: str) -> Hold | None:
-        record = ids.is_plain(request_id) and files.read_record(f"{self._folder}/{request_id}")
-        return record["hold"] if record and record["from"] == sender.partition("@")[0] else None
+        if not ids.is_plain(request_id):
+            return None
+        hold, answerer = _RECORD.read(f"{self._folder}/{request_id}", self._warn) or (None, "")
+        return hold if answerer == sender.partition("@")[0] else None
+
+    def _each(self, reply: Envelope) -> dict[str, Hold | None]:
+        return {one: self._hold(one, reply.sender) for one in reply.in_reply_to}
 
     def _hold(self, request_id: str, sender: str) -> Hold | None:
         hold = self._read(request_id, sender)
@@ -73,13 +102,7 @@ class Holds:
 
 def _is_locked(path: str) -> bool:
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        with open(path, "rb") as file:
+            return not files.try_lock(file.fileno(), fcntl.LOCK_SH)
     except FileNotFoundError:
         return False
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    finally:
-        os.close(descriptor)
-    return False

@@ -54,9 +54,14 @@ class Reply:
 
 @dataclass
 class Scan:
-    """Emit all waiting mail as `message:inbound`. If `scanned` stays false, nobody looked."""
+    """Emit all waiting mail as `message:inbound`. If `scanned` stays false, nobody looked.
+
+    `results_scanned` says that every waiting reply to a `task` has been emitted and recorded,
+    whatever other mail is locked or left.
+    """
 
     scanned: bool = False
+    results_scanned: bool = False
 
 
 @dataclass
@@ -100,6 +105,11 @@ class Bus:
         """Emit `message:scan`, and return whether anybody looked."""
         self.emit(SCAN, scan := Scan())
         return scan.scanned
+
+    def scan_results(self) -> bool:
+        """Emit `message:scan`, and return whether every waiting result is now recorded."""
+        self.emit(SCAN, scan := Scan())
+        return scan.results_scanned
 
     def load_plugins(self) -> None:
         """Call each installed `mailbus.plugins` entry point with this bus."""

@@ -178,16 +178,12 @@ class Mailbox:
         limit: int | None = None,
     ) -> Iterator[list[Mail]]:
         """As `receive`, up to `size` at a time and `limit` in all."""
-        if presence.of(self.store, self.address):
-            raise Refused(
-                f"{self.address} is a running session, which reads its own mail. "
-                "Look without taking (--peek), or read as another address (--as)."
-            )
         self.create()
         inbox = Inbox(self.store, self.address, self.warn)
         count = 0
         with closing(_wakes(inbox, timeout if wait or follow else 0)) as wakes:
             for _ in wakes:
+                self._check_no_session()  # Each time, as one may start while we wait.
                 claims = islice(inbox.claim_all(), None if limit is None else limit - count)
                 for batch in batches(claims, size):
                     count += len(batch)
@@ -198,6 +194,13 @@ class Mailbox:
     def peek(self) -> Iterator[tuple[Envelope, str]]:
         """Each waiting envelope with its path, leaving it where it is."""
         return Inbox(self.store, self.address, self.warn).peek(set())
+
+    def _check_no_session(self) -> None:
+        if presence.of(self.store, self.address):
+            raise Refused(
+                f"{self.address} is a running session, which reads its own mail. "
+                "Look without taking (--peek), or read as another address (--as)."
+            )
 
     def _received(self, message_id: str) -> Envelope:
         boxes = [f"{self.folder}/cur", f"{self.folder}/new"]

@@ -5,6 +5,7 @@ import os
 from typing import Any, NamedTuple
 
 from mailbus import files, system
+from mailbus.records import RecordKind
 from mailbus.store import Store
 
 
@@ -21,6 +22,10 @@ class Presence(NamedTuple):
     only_to: str = ""  # The one address that it may write to, if it is confined.
 
 
+# Only for writing. Other providers write these files too, with no version, and keep their own.
+_RECORD = RecordKind("running session", dict)
+
+
 def publish(store: Store, presence: Presence) -> None:
     fields = {
         "address": presence.address,
@@ -35,7 +40,7 @@ def publish(store: Store, presence: Presence) -> None:
         "hops": presence.hops,
         "onlyTo": presence.only_to,
     }
-    files.write_record(_path(store, presence.address), fields, durable=False)
+    _RECORD.write(_path(store, presence.address), fields, durable=False)
 
 
 def withdraw(store: Store, address: str) -> None:
@@ -47,7 +52,7 @@ def of(store: Store, address: str) -> Presence | None:
     try:
         with open(_path(store, address), "rb") as file:
             presence = _parse(address, json.load(file))
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError, OverflowError, RecursionError):
         return None
     return presence if system.is_running(presence.pid, presence.started) else None
 

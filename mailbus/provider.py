@@ -1,17 +1,27 @@
 """The Maildir provider of the `message:*` hooks."""
 
-from collections.abc import Callable
+import os
+from typing import Protocol
 
 from mailbus import hooks, presence, store
 from mailbus.envelope import Envelope, compose
 from mailbus.errors import MailbusError, explain
 from mailbus.holds import Hold
-from mailbus.inbox import Inbox, Mail, Wanted, ordinary_mail
+from mailbus.inbox import Inbox, Limit, Mail, Wanted, ordinary_mail
 from mailbus.mailbox import Mailbox
 
-MAX_CLAIMS = 128
 
-Keeper = Callable[[Mail, hooks.Inbound], None]
+class Keeper(Limit, Protocol):
+    """A session, which keeps each claim until its conversation has the mail."""
+
+    def keep(self, mail: Mail, inbound: hooks.Inbound) -> None:
+        """Take over a claim, once the listeners have had the mail."""
+
+    def awaits_alone(self, envelope: Envelope) -> bool:
+        """Whether this answers only asks that are waiting for it, and so is for no listener."""
+
+    def note_sent(self, request: Envelope) -> None:
+        """A listener has sent this request in the session's name."""
 
 
 def results_only(_envelope: Envelope, hold: Hold | None) -> bool:
@@ -31,8 +41,6 @@ class Provider:
 
     def __init__(self, mailbox: Mailbox, bus: hooks.Bus, wanted: Wanted = ordinary_mail) -> None:
         self.mailbox, self._bus = mailbox, bus
-        self.on_sent: Callable[[Envelope], None] = lambda _request: None
-        self.is_behind = False  # The last scan stopped at MAX_CLAIMS.
         self._scanning = False
         self.take(wanted)
         bus.on(hooks.SEND, self._send)
@@ -41,8 +49,13 @@ class Provider:
 
     def take(self, wanted: Wanted, keeper: Keeper | None = None) -> None:
         """Choose which mail to claim from now on."""
-        self.inbox = Inbox(self.mailbox.store, self.mailbox.address, self.mailbox.warn, wanted)
-        self._keeper = keeper
+        mailbox, self._keeper = self.mailbox, keeper
+        self.inbox = Inbox(mailbox.store, mailbox.address, mailbox.warn, wanted, keeper)
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the last scan left mail that the keeper had no room for."""
+        return self.inbox.is_behind
 
     def _send(self, send: hooks.Send) -> None:
         if send.envelope or send.error:
@@ -52,7 +65,8 @@ class Provider:
                 send.envelope = self._send_task(send.to, send.body)
             else:
                 send.envelope = self.mailbox.send(send.to, send.body, create=True)
-                self.on_sent(send.envelope)
+                if self._keeper:
+                    self._keeper.note_sent(send.envelope)
         except (MailbusError, OSError) as error:
             send.error = None if send.envelope else explain(error)
 
@@ -83,42 +97,46 @@ class Provider:
             return  # A listener asked from inside a scan, which is not over yet.
         self._scanning = True
         try:
-            scan.scanned = self._emit_waiting()
+            inbox = self.inbox
+            unrecorded = sum(not self._emit(mail) for mail in inbox.claim_all())
+            scan.results_scanned = not (unrecorded or inbox.skipped_result)
+            scan.scanned = not (unrecorded or inbox.skipped_locked or inbox.is_behind)
         except (MailbusError, OSError) as error:
             self.mailbox.warn(f"Could not read the inbox: {explain(error)}")
         finally:
             self._scanning = False
 
-    def _emit_waiting(self) -> bool:
-        claims = self.inbox.claim_all()
-        unrecorded: list[Mail] = []
-        self.is_behind = False
-        try:
-            while len(self.inbox.claimed) < MAX_CLAIMS:
-                if (mail := next(claims, None)) is None:
-                    return not unrecorded and not self.inbox.skipped_locked
-                if not self._emit(mail):
-                    unrecorded.append(mail)
-            self.is_behind = True
-            return False
-        finally:
-            for mail in unrecorded:
-                mail.release(unseen=True)
-                self.inbox.ignored.clear()
-
     def _emit(self, mail: Mail) -> bool:
         """False if this is a result that its listener failed to record: it must come again."""
+        keeper = self._keeper
         inbound = hooks.Inbound(mail.envelope, mail.path, self._requests(mail), mail.redelivered)
-        sound = self._bus.emit(hooks.INBOUND, inbound)
-        if mail.hold == "result" and not sound and not inbound.handled:
-            return False
-        if self._keeper:
-            self._keeper(mail, inbound)
+        is_private = keeper and keeper.awaits_alone(mail.envelope)
+        sound = is_private or self._bus.emit(hooks.INBOUND, inbound)
+        if mail.hold == "result":
+            if inbound.handled:
+                mail.unlock()  # So that any number of results can wait for a slow host.
+            elif sound:
+                self._make_ordinary(mail)
+                return True
+            else:
+                mail.release(for_now=True)
+                return False
+        if keeper:
+            keeper.keep(mail, inbound)
         elif inbound.handled:
             mail.acknowledge()
         else:
             mail.release(unseen=True)
         return True
+
+    def _make_ordinary(self, result: Mail) -> None:
+        """No listener knows of this result's task, so its hold would hide it for ever."""
+        try:
+            self.inbox.holds.lift(result.envelope, only="result")
+        finally:
+            result.release(unseen=True, for_now=True)
+        if mail := self.inbox.claim(os.path.basename(result.path)):
+            self._emit(mail)
 
     def _requests(self, mail: Mail) -> list[hooks.Sent]:
         sent = [f"{self.mailbox.folder}/sent"]

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Mapping
+from contextlib import suppress
 
 from mailbus import envelope, files, ids
 from mailbus.envelope import Envelope
@@ -65,11 +66,11 @@ class Store:
         if known := self.known_name(message_id):
             return known
         names = self.own("names")
-        with files.locked(names):
-            if not os.path.islink(link := f"{names}/{message_id}"):
-                stamp = milliseconds or ids.later_millisecond()
-                os.symlink(f"{stamp:015d}-{message_id}.json", link)
-                files.sync_path(names)
+        link, stamp = f"{names}/{message_id}", milliseconds or ids.later_millisecond()
+        files.make_folder(names)
+        with suppress(FileExistsError):  # Of two senders that race here, the first one's stands.
+            os.symlink(f"{stamp:015d}-{message_id}.json", link)
+        files.sync_path(names)
         return os.readlink(link)
 
     def find(self, message_id: str, boxes: list[str], *, thorough: bool = True) -> str | None:

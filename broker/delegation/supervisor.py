@@ -182,7 +182,7 @@ class Supervisor:
                 and (delegation.task, delegation.place) == (task, place)
             ]
             # Again, because a delegate may have replied just before it went.
-            if gone and not self.bus.scan():
+            if gone and not self.bus.scan_results():
                 self._check_after(_RETRY)
             else:
                 await asyncio.gather(*map(self._declare_gone, gone))

@@ -82,9 +82,10 @@ class Session:
             self.connection,
             me,
             services.scan,
+            self.refresh,
             has_runs=has_runs,
         )
-        self.conversation.on_change = self.mail.on_change = self.refresh
+        self.conversation.on_change = self.refresh
         self._fence = SessionFence(
             services.mailbox.store,
             cwd=self._caller.cwd,

@@ -1,24 +1,60 @@
 """A session's mail state on disk, so that owed replies survive a restart."""
 
 import os
+from dataclasses import dataclass, field
 
 from mailbus import envelope, files, text
 from mailbus.envelope import MAX_BODY, Envelope
+from mailbus.errors import BadEnvelope
 from mailbus.mailbox import Mailbox
+from mailbus.records import Fields, RecordKind, typed
 from mailbus.session.owed import Debt, Owed
 
 _MAX_AWAITING = 1000
+
+
+@dataclass
+class _Stored:
+    owed: dict[str, Debt] = field(default_factory=dict)
+    unsent: list[Fields] = field(default_factory=list)
+    awaiting: dict[str, str] = field(default_factory=dict)
+    read: int = 0
+
+
+def _decode(fields: Fields) -> tuple[_Stored, list[Envelope]]:
+    """The record and its unsent replies. A debt that no reply could be written for is damage."""
+    stored = typed(_Stored)(fields)
+    for request_id, debt in stored.owed.items():
+        if not envelope.is_address(debt.sender) or not 0 < len(request_id) <= envelope.MAX_ID:
+            raise ValueError(debt)
+    try:
+        return stored, [envelope.from_dict(reply) for reply in stored.unsent]
+    except BadEnvelope as cause:
+        raise ValueError(cause) from None
+
+
+_RECORD = RecordKind("record of a session's owed replies", _decode)
 
 
 class ReplyLedger:
     def __init__(self, mailbox: Mailbox) -> None:
         self._mailbox = mailbox
         self._path = mailbox.store.own("sessions", f"{mailbox.address}.json")
-        record = files.read_record(self._path) or {}
-        self.owed = Owed({key: Debt(*debt) for key, debt in record.get("owed", {}).items()})
-        self.unsent = [envelope.from_dict(fields) for fields in record.get("unsent", [])]
-        self.awaiting: dict[str, str] = record.get("awaiting", {})
-        self.read: int = record.get("read", 0)
+        stored, self.unsent = _RECORD.read(self._path, mailbox.warn) or (_Stored(), [])
+        self.owed = Owed(stored.owed)
+        self.awaiting, self.read = stored.awaiting, stored.read
+
+    @property
+    def owes_answers(self) -> bool:
+        return bool(self.owed.debts)
+
+    def open_debts(self) -> dict[str, Debt]:
+        """By request id, what has been read and not yet answered."""
+        return {one: debt for one, debt in self.owed.debts.items() if self.is_owed(one)}
+
+    def forgive(self, request_id: str) -> None:
+        """Nobody waits for this request's answer any more, so send none."""
+        self.owed.debts.pop(request_id, None)
 
     def is_owed(self, request_id: str) -> bool:
         return request_id in self.owed.debts and not self._answered_by_hand(request_id)
@@ -40,7 +76,7 @@ class ReplyLedger:
 
     def settle(self, status: str, answer: str, hops: int) -> None:
         """Turn what is owed into replies. They have their ids now, so a resend is harmless."""
-        if not self.owed.debts:
+        if not self.owes_answers:
             return
         answered = self._drop_answered()
         self.unsent += [
@@ -75,7 +111,7 @@ class ReplyLedger:
             "awaiting": self.awaiting,
             "read": self.read,
         }
-        files.write_record(self._path, fields)
+        _RECORD.write(self._path, fields)
 
     def _drop_answered(self) -> list[str]:
         answered = [one for one in self.owed.debts if self._answered_by_hand(one)]

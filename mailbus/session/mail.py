@@ -1,7 +1,9 @@
 """One running session's mail, from the inbox to the conversation and back as answers."""
 
 import asyncio
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
 from mailbus import hooks, presence
@@ -13,8 +15,12 @@ from mailbus.session import frames
 from mailbus.session.conversation import Conversation
 from mailbus.session.ledger import ReplyLedger
 from mailbus.session.turns import Item
+from mailbus.tools import Output
 
 _RETRY = 2.0
+# Each claim takes a descriptor, and macOS allows a process 256.
+_CLAIMS_IN_ORDER = 96
+_MOST_CLAIMS = 128  # The rest are for mail that goes ahead of what cannot be shown yet.
 
 
 class Listeners(Protocol):
@@ -30,6 +36,7 @@ class SessionMail:
         listeners: Listeners,
         me: presence.Presence,
         rescan: Callable[[], object],
+        on_change: Callable[[], None],
         *,
         has_runs: bool = True,
     ) -> None:
@@ -37,22 +44,22 @@ class SessionMail:
         self.conversation = conversation
         self.has_runs = has_runs  # Without runs that settle, nothing is answered automatically.
         self.ledger = ReplyLedger(self.mailbox)
-        self.on_change: Callable[[], None] = lambda: None
         # By ask id: whom it went to, and the tool call that waits for the answer.
-        self.asks: dict[str, tuple[str, asyncio.Future[Item]]] = {}
+        self._asks: dict[str, tuple[str, asyncio.Future[Output]]] = {}
         self.arrivals: list[tuple[Mail, hooks.Inbound]] = []
         self._provider, self._listeners, self._rescan = provider, listeners, rescan
-        self._me = me
+        self._me, self._on_change = me, on_change
+        self._rescan_is_due = False
         self._published: presence.Presence | None = None
         self._held: set[Mail] = set()
+        self._locked: Counter[str] = Counter()  # By kind, the held mail that takes a descriptor.
         self._arrived = asyncio.Event()
         self._sorting = asyncio.Lock()
         self.is_open = self._closed = False
-        provider.on_sent = self.note_sent
 
     def open(self) -> None:
         """Start taking mail."""
-        self._provider.take(everything, self._keep)
+        self._provider.take(everything, self)
         self.is_open = True
 
     def close(self) -> None:
@@ -66,6 +73,26 @@ class SessionMail:
     def footer(self) -> str:
         return frames.footer(len(self._held), self.ledger.read, len(self.ledger.awaiting))
 
+    @property
+    def owes_answers(self) -> bool:
+        return self.ledger.owes_answers
+
+    def forgive(self, request_id: str) -> None:
+        """Nobody waits for this request's answer any more, so send none."""
+        self.ledger.forgive(request_id)
+
+    @contextmanager
+    def asking(self, ask: Envelope) -> Iterator[asyncio.Future[Output]]:
+        """Tell other sessions whom this one waits for, and catch the answer."""
+        answer: asyncio.Future[Output] = asyncio.get_running_loop().create_future()
+        self._asks[ask.id] = (ask.to, answer)
+        try:
+            self.publish()
+            yield answer
+        finally:
+            del self._asks[ask.id]
+            self.publish()
+
     def rename(self, name: str) -> None:
         self._me = self._me._replace(name=name)
         self.publish()
@@ -75,7 +102,7 @@ class SessionMail:
         turns = self.conversation.turns
         now = self._me._replace(
             state="busy" if turns.running or turns.waking else "idle",
-            waiting_on=tuple(to for to, _ in self.asks.values()),
+            waiting_on=tuple(to for to, _ in self._asks.values()),
             hops=turns.hops,
         )
         if now != self._published and not self._closed:
@@ -84,7 +111,7 @@ class SessionMail:
 
     def note_sent(self, request: Envelope) -> None:
         self._try(lambda: self.ledger.note_sent(request), "record a sent request")
-        self.on_change()
+        self._on_change()
 
     def settle(self, status: str, answer: str) -> None:
         """A run has ended. Record its answers; `send_answers` sends them."""
@@ -127,28 +154,54 @@ class SessionMail:
             if inbound.handled:
                 if mail.hold != "result":
                     self.conversation.turns.feed(mail.envelope.hops + 1)
+                for answer in self._waiters(mail.envelope):  # It answers an ask as well.
+                    answer.set_result(Output(self._frame(inbound).text))
                 self._acknowledge(mail)
             else:
                 self._show(mail, inbound)
-        self.on_change()
+        self._on_change()
 
-    def _keep(self, mail: Mail, inbound: hooks.Inbound) -> None:
+    def has_room(self, kind: str) -> bool:
+        claims = self._locked.total()
+        if claims < _CLAIMS_IN_ORDER:
+            return True
+        # Requests wait out a person's run, and replies, which wake nobody, may wait for a first.
+        turns = self.conversation.turns
+        requests_wait = turns.running and (turns.person_typed or not turns.woken_by_us)
+        replies_wait = not turns.running and self._locked["reply"] >= _CLAIMS_IN_ORDER
+        goes_ahead = (requests_wait and kind != "request") or (replies_wait and kind != "reply")
+        return goes_ahead and claims < _MOST_CLAIMS
+
+    def awaits(self, envelope: Envelope) -> bool:
+        return bool(self._waiters(envelope))
+
+    def awaits_alone(self, envelope: Envelope) -> bool:
+        return 0 < len(self._waiters(envelope)) == len(envelope.in_reply_to)
+
+    def keep(self, mail: Mail, inbound: hooks.Inbound) -> None:
         self._held.add(mail)
-        self.arrivals.append((mail, inbound))
-        self._arrived.set()
+        self._locked[mail.envelope.kind] += mail.hold != "result"
+        if self.awaits_alone(mail.envelope):
+            self._show(mail, inbound)
+        else:
+            self.arrivals.append((mail, inbound))
+            self._arrived.set()
+
+    def _waiters(self, reply: Envelope) -> list[asyncio.Future[Output]]:
+        asks = [self._asks[one] for one in set(reply.in_reply_to) if one in self._asks]
+        return [answer for to, answer in asks if to == reply.sender and not answer.done()]
+
+    def _frame(self, inbound: hooks.Inbound) -> Item:
+        return frames.frame(self.mailbox.store, inbound, has_runs=self.has_runs)
 
     def _show(self, mail: Mail, inbound: hooks.Inbound) -> None:
-        item = frames.frame(self.mailbox.store, inbound, has_runs=self.has_runs)
-        reply = mail.envelope
-        asks = [self.asks[one] for one in reply.in_reply_to if one in self.asks]
-        waiters = [answer for to, answer in asks if to == reply.sender and not answer.done()]
+        item = self._frame(inbound)
         if item.key in self.conversation:
-            mail.acknowledge()  # A second copy of mail that is being shown.
-            self._held.discard(mail)
-        elif waiters:
+            self._let_go(mail)  # A second copy of mail that is being shown.
+        elif waiters := self._waiters(mail.envelope):
             self.conversation.expect(item, lambda: self._acknowledge(mail))
             for answer in waiters:
-                answer.set_result(item)
+                answer.set_result(Output(item.text, (item.key,)))
         else:
             self.conversation.add(item, lambda: self._acknowledge(mail), at_once=item.as_prompt)
 
@@ -167,11 +220,19 @@ class SessionMail:
         if not self._try(self.ledger.save, "record mail as read"):
             asyncio.get_running_loop().call_later(_RETRY, self._acknowledge_once_recorded, mail)
             return
-        mail.acknowledge()
+        self._let_go(mail)
+
+    def _let_go(self, mail: Mail) -> None:
+        self._try(mail.acknowledge, "acknowledge mail")
         self._held.discard(mail)
-        if self._provider.is_behind:
-            self._provider.is_behind = False
-            asyncio.get_running_loop().call_soon(self._rescan)
+        self._locked[mail.envelope.kind] -= mail.hold != "result"
+        if self._provider.is_behind and not self._rescan_is_due:
+            self._rescan_is_due = True
+            asyncio.get_running_loop().call_soon(self._use_freed_room)
+
+    def _use_freed_room(self) -> None:
+        self._rescan_is_due = False
+        self._rescan()
 
     def _try(self, step: Callable[[], object], purpose: str) -> bool:
         try:

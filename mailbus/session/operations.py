@@ -1,17 +1,19 @@
 """The `session_mail_*` tools and `/mailbox`."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from typing import Any
 
-from mailbus import addressing, files, ids, presence, text
+from mailbus import addressing, ids, locks, presence, text
 from mailbus.envelope import Envelope, compose
 from mailbus.errors import Refused
 from mailbus.processes import process_exit
 from mailbus.session.mail import SessionMail
-from mailbus.session.turns import Item
 from mailbus.tools import Command, Output, Parameter, Tool
 
 ASK_SECONDS = 600
+_TURN_SECONDS = 1.0
 
 _TO = Parameter("to", "Session name or id", required=True)
 _MESSAGE = Parameter("message", required=True)
@@ -69,8 +71,8 @@ class MailOperations:
         ledger, ask = self._mail.ledger, ask.strip()
         open_asks = {
             request_id: debt.sender
-            for request_id, debt in ledger.owed.debts.items()
-            if (debt.kind == "ask" or not self._mail.has_runs) and ledger.is_owed(request_id)
+            for request_id, debt in ledger.open_debts().items()
+            if debt.kind == "ask" or not self._mail.has_runs
         }
         if ask not in open_asks:
             raise Refused(
@@ -83,28 +85,35 @@ class MailOperations:
 
     async def _ask(self, to: str, message: str) -> str | Output:
         ask = self._mailbox.draft(to, message, kind="ask")
-        answer: asyncio.Future[Item] = asyncio.get_running_loop().create_future()
-        try:
-            # Locked, so that of two sessions asking each other exactly one is refused.
-            with files.locked(f"{self._store.root}/running"):
+        with ExitStack() as waiting:
+            async with self._turn_to_ask():
+                answer = waiting.enter_context(self._mail.asking(ask))
                 if presence.waits_for(self._store, ask.to, self._mailbox.address):
+                    waiting.close()  # Within our turn, or the other would be refused too.
                     raise Refused(
                         f"Not asked: {ask.to} is this session or is waiting for its answer, so "
                         "both would wait for ever. Answer first, or use session_mail_send."
                     )
-                self._mail.asks[ask.id] = (ask.to, answer)
-                self._mail.publish()
             self._mailbox.post([ask], maybe_sent=False)
             self._mail.note_sent(ask)
             reason = await self._wait(answer, ask.to)
-        finally:
-            self._mail.asks.pop(ask.id, None)
-            self._mail.publish()
         if answer.done():
-            return Output(answer.result().text, (answer.result().key,))
+            return answer.result()
         return f"No answer to ask {ask.id}: {reason}. If one comes later, it arrives as mail."
 
-    async def _wait(self, answer: asyncio.Future[Item], address: str) -> str:
+    @asynccontextmanager
+    async def _turn_to_ask(self) -> AsyncIterator[None]:
+        """Sessions take turns, so that of two that ask each other only one is refused.
+
+        A suspended session is not waited for. Out of turn, the worst is that both are refused.
+        """
+        async with AsyncExitStack() as turn:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_TURN_SECONDS):
+                    await turn.enter_async_context(locks.held(f"{self._store.root}/running"))
+            yield
+
+    async def _wait(self, answer: asyncio.Future[Output], address: str) -> str:
         """Wait for an answer. Returns why there may be none."""
         session = presence.of(self._store, address)
         if session is None:
