@@ -131,4 +131,4 @@ def watch(root: str | None) -> None:
 
 def _here(root: str | None) -> tuple[str, ScheduleFile]:
     workspace = settings.checkout_of(os.getcwd())
-    return workspace, ScheduleFile.of(Store(root), workspace)
+    return workspace, ScheduleFile.of(Store(root), workspace, common.remark)

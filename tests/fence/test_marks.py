@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from broker.workspace.fence import arguments
+from broker.workspace.fence.schedule import LAST_ROUND
 from broker.workspace.fence.tree import Tree
 from mailbus import system
 from tests.fence.conftest import in_loop
@@ -196,11 +197,47 @@ async def test_two_sessions_share_one_set_of_changes(checkout, formatter, either
     checkout.write("shell.py", "theirs.py", "again.py")
     second.tool_edited("theirs.py")
     await first.run_settled()
-    assert await formatted(second, formatter, also=["stray.py"]) == ["./again.py", "./shell.py"]
+    held = formatter.started()
+    assert held.files == ["./again.py", "./shell.py"]
+    held.release(touch=False)
+    await second.opened()
 
     checkout.write("again.py")
     await second.run_settled()
     assert await formatted(first, formatter) == ["./again.py", "./theirs.py"]
+
+
+@pytest.mark.parametrize("ends_first", ["the command", "the run"])
+@in_loop
+async def test_what_another_run_writes_meanwhile_is_formatted_afterwards(
+    checkout, formatter, either_way, ends_first
+):
+    first, second = await checkout.session(), await checkout.session()
+    await second.begin()
+    await checkout.run(first, "a.py", "shared.py")
+    held = formatter.started()
+    checkout.write("b.py", "shared.py")
+    if ends_first == "the run":
+        await second.run_settled()
+    held.release(touch=False)
+    if ends_first == "the command":
+        await first.opened()
+        await second.run_settled()
+    assert await formatted(second, formatter) == ["./b.py", "./shared.py"]
+
+
+@in_loop
+async def test_sessions_that_always_overlap_do_not_feed_each_other(checkout):
+    checkout.set(post_edit='echo >> ../starts; for f in "$@" new-$$; do echo >> "$f"; done')
+    sessions = [await checkout.session(), await checkout.session()]
+    for session in sessions:
+        await session.begin()
+    checkout.write("a.py")
+    for session in sessions * LAST_ROUND:
+        await session.run_renewed()
+        session.tool_called(read_only=False)
+        await session.opened()
+    assert (checkout.world.path / "starts").read_text() == "\n" * (1 + LAST_ROUND)
 
 
 if system.HAS_INOTIFY:

@@ -2,11 +2,12 @@
 
 import json
 
+import msgspec
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from broker.workspace.fence.schedule import FenceJob, Process, Run, Schedule
+from broker.workspace.fence.schedule import LAST_ROUND, FenceJob, Process, Run, Schedule
 
 SESSIONS = st.sampled_from("AB")
 PATHS = st.sampled_from(["x", "y", "z"])
@@ -20,22 +21,32 @@ class Checkout(RuleBasedStateMachine):
         self.schedule, self.clock = Schedule(), 0
         self.changes, self.seen, self.edited = {}, {}, {}
         self.queue, self.command_runs = [], False
+        self.given = {}
 
     def now(self):
         self.clock += 1
         return self.clock
 
+    def round_of(self, session, path):
+        if not self.command_runs:
+            return 0
+        owner, runner = self.queue[0]
+        given = self.given[runner]
+        if owner == session and path in given:
+            return LAST_ROUND + 1
+        return given.get(path, min(given.values())) + 1
+
     @rule(session=SESSIONS)
     def start_run(self, session):
         if session not in self.seen:
             self.schedule.runs[session] = Run(Process(0, session), self.now())
-            self.seen[session], self.edited[session] = set(), set()
+            self.seen[session], self.edited[session] = {}, set()
 
     @rule(path=PATHS, by_tool_of=st.none() | SESSIONS)
     def write(self, path, by_tool_of):
         self.changes.setdefault(path, []).append(self.now())
-        for seen in () if self.command_runs else self.seen.values():
-            seen.add(path)
+        for session, seen in self.seen.items():
+            seen[path] = min(self.round_of(session, path), seen.get(path, LAST_ROUND + 1))
         if by_tool_of in self.seen:
             self.edited[by_tool_of].add(path)
             self.schedule.runs[by_tool_of].edited.append(path)
@@ -44,15 +55,19 @@ class Checkout(RuleBasedStateMachine):
     def settle(self, session):
         if session not in self.seen:
             return
-        paths = self.schedule.settle(self.schedule.runs.pop(session), self.changes)
-        owed = self.seen.pop(session) | self.edited.pop(session)
-        assert paths == sorted(owed.difference(*self.edited.values()))
-        if paths:
+        rounds = self.schedule.settle(session, self.schedule.runs.pop(session), self.changes)
+        owed = self.seen.pop(session) | dict.fromkeys(self.edited.pop(session), 0)
+        in_use = set().union(*self.edited.values())
+        assert rounds == {p: n for p, n in owed.items() if n <= LAST_ROUND and p not in in_use}
+        if rounds:
             runner = Process(self.now(), "runner")
-            self.schedule.enqueue(FenceJob(session, "fmt", len(paths), runner), paths, self.now())
+            job = FenceJob(session, "fmt", len(rounds), runner, rounds=rounds)
+            self.schedule.enqueue(job, self.now())
             self.queue.append((session, runner))
+            self.given[runner] = rounds
             for seen in self.seen.values():
-                seen.difference_update(paths)
+                for path in rounds:
+                    seen.pop(path, None)
 
     @precondition(lambda self: self.queue and not self.command_runs)
     @rule()
@@ -83,8 +98,8 @@ class Checkout(RuleBasedStateMachine):
 
     @invariant()
     def survives_its_record(self):
-        record = json.loads(json.dumps(self.schedule.as_record()))
-        assert Schedule.from_record(record) == self.schedule
+        record = json.loads(json.dumps(msgspec.to_builtins(self.schedule)))
+        assert msgspec.convert(record, Schedule) == self.schedule
 
 
 TestCheckout = Checkout.TestCase

@@ -309,6 +309,10 @@ def test_watch_runs_after_a_pause_and_not_for_its_own_writes(checkout, formatter
     checkout.write("new/b.py")
     held = formatter.started()
     assert held.files == ["./new/b.py"]
+    checkout.write("new/meanwhile.py")
+    held.release()
+    held = formatter.started()
+    assert held.files == ["./new/meanwhile.py"]
     held.release()
     watch.terminate()
     assert watch.wait() == 0

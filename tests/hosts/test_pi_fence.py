@@ -169,8 +169,8 @@ def test_settings_reach_a_live_session(world, model, pi):
     session.submit("next thing")
     waits(session)
     held.release()
-    model.wait_for("next thing")
-    session.wait_until_idle()
+    # Presence still says idle as a run starts, and `run` would take this run's end for its own.
+    until(lambda: session.settled == 3, "the end of the run that waited")
     session.run("edit it again")
     assert not formatter.is_waiting() and (world.project / "a.py").read_text() == "x = 1\n"
 

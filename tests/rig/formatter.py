@@ -29,9 +29,13 @@ class Held:
         self.files, self.cwd = hello["files"], hello["cwd"]
         self.pid, self.group = hello["pid"], hello["group"]
 
-    def release(self, code=0, output="", also=()):
-        """Let it format its files and those in `also`, and wait until it has exited."""
-        self._connection.sendall(json.dumps([code, output, list(also)]).encode() + b"\n")
+    def release(self, code=0, output="", also=(), touch=True):
+        """Let it format its files and those in `also`, and wait until it has exited.
+
+        Without `touch`, it finds nothing to change.
+        """
+        names = [*self.files, *also] if touch else []
+        self._connection.sendall(json.dumps([code, output, names]).encode() + b"\n")
         self.ended()
 
     def asked_to_stop(self):
@@ -86,8 +90,8 @@ def _format(path, manner, *files):
     test.sendall(json.dumps(hello).encode() + b"\n")
     if not (line := test.makefile("rb").readline()):
         os._exit(1)
-    code, output, also = json.loads(line)
-    for name in (*files, *also):
+    code, output, names = json.loads(line)
+    for name in names:
         with open(name, "a") as file:
             file.write(MARK)
     os.write(1, output.encode())

@@ -8,28 +8,40 @@ from contextlib import suppress
 from broker.workspace.fence.schedule import FenceJob
 from broker.workspace.fence.schedule_file import ScheduleFile
 from mailbus import system
+from mailbus.errors import Refused
 from mailbus.processes import process_exit
 
 _GRACE = 3.0
+LOCK_PATIENCE = 3.0
+LOCK_IS_HELD = (
+    "A suspended process, such as `mailbus fence watch` after Ctrl-Z, holds this checkout's "
+    "fence schedule. Resume it or end it."
+)
 
 
 async def until_open(schedule_file: ScheduleFile) -> None:
     while job := schedule_file.jobs_now().active:
-        await _end_of(job)
+        await end_of(job)
 
 
 async def stop(schedule_file: ScheduleFile) -> FenceJob | None:
     """End the active job's process group, politely and then for certain, and return the job."""
-    if not schedule_file.jobs_now().active:
+    if not (active := schedule_file.jobs_now().active):
         return None
-    with schedule_file.change() as schedule:
-        job = schedule.request_stop()
+    if system.is_running(*active.runner):
+        with suppress(ProcessLookupError):
+            os.kill(active.runner.pid, signal.SIGCONT)  # A suspended runner would never end.
+    try:
+        async with asyncio.timeout(LOCK_PATIENCE), schedule_file.change() as schedule:
+            job = schedule.request_stop()
+    except TimeoutError:
+        raise Refused(LOCK_IS_HELD) from None
     if job:
         signal_command(job, signal.SIGTERM)
         with suppress(TimeoutError):
-            await asyncio.wait_for(_end_of(job), _GRACE)
+            await asyncio.wait_for(end_of(job), _GRACE)
         signal_command(job, signal.SIGKILL)
-        await _end_of(job)
+        await end_of(job)
     return job
 
 
@@ -40,6 +52,6 @@ def signal_command(job: FenceJob, number: signal.Signals) -> None:
             os.killpg(job.shell.pid, number)
 
 
-async def _end_of(job: FenceJob) -> None:
+async def end_of(job: FenceJob) -> None:
     for process in job.processes:
         await process_exit(*process)

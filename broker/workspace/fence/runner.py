@@ -10,12 +10,13 @@ import select
 import signal
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from broker.rpc import endpoint
 from broker.workspace.fence import arguments
-from broker.workspace.fence.schedule import Process
+from broker.workspace.fence.schedule import Process, Schedule
 from broker.workspace.fence.schedule_file import ScheduleFile, identify
 from mailbus import files, settings, system, text
 from mailbus.errors import MailbusError, Refused, explain
@@ -23,6 +24,8 @@ from mailbus.errors import MailbusError, Refused, explain
 _INTERRUPTED = "was interrupted"
 # A shell reports a child that one of these killed as 128 plus its number.
 _KILLING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
+# `close` ends every process that has this variable, and a job belongs to the whole checkout.
+_DELEGATION_MARK = "MAILBUS_DELEGATION"
 
 
 class Order(NamedTuple):
@@ -38,7 +41,7 @@ def start(order: Order) -> subprocess.Popen[bytes]:
     import tempfile
 
     with tempfile.TemporaryFile(dir=order.schedule_file) as file:
-        file.write(files.to_json(order))
+        file.write(files.to_json(order._replace(env=_unmarked(order.env))))
         file.seek(0)
         return subprocess.Popen(
             endpoint.python_module(__name__),
@@ -46,6 +49,7 @@ def start(order: Order) -> subprocess.Popen[bytes]:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             cwd="/",
+            env=_unmarked(os.environ),
             start_new_session=True,
         )
 
@@ -55,24 +59,35 @@ def notice(command: str, outcome: str, output: str = "") -> str:
     return f"post-edit `{text.one_line(shown, 160)}` {outcome}{f': {said}' if said else '.'}"
 
 
+def _unmarked(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name != _DELEGATION_MARK}
+
+
 class _Runner:
     def __init__(self, order: Order) -> None:
-        self._order, self._schedule_file = order, ScheduleFile(order.schedule_file)
+        self._order = order
+        self._warnings: list[str] = []
+        self._schedule_file = ScheduleFile(order.schedule_file, self._warnings.append)
 
     def run(self) -> str:
         """Returns the notice, if there is one to give."""
         wanted = self._await_turn()
         failure = self._run_batches() if wanted else ""
         ended = system.divide_file_times()
-        with self._schedule_file.change() as schedule:
+        with self._schedule_file.change_blocking() as schedule:
             if job := schedule.job_of(os.getpid()):
                 schedule.finish(job, ended)
                 schedule.last_failure = failure
-        return failure
+        return " ".join([failure, *self._warnings]).strip()
+
+    def _schedule(self) -> Schedule:
+        """Read under the lock, as the session starts this process before it has stored the job."""
+        with self._schedule_file.change_blocking() as schedule:
+            return schedule
 
     def _await_turn(self) -> bool:
         """False if the job was dropped meanwhile."""
-        while (schedule := self._schedule_file.read()).job_of(os.getpid()):
+        while (schedule := self._schedule()).job_of(os.getpid()):
             if schedule.jobs[0].runner.pid == os.getpid():
                 return self._still_wanted()
             for process in schedule.jobs[0].processes:
@@ -106,7 +121,7 @@ class _Runner:
         # A file, where a pipe would be held open by any child left behind. A new one, for the same.
         files.remove(self._schedule_file.output)
         with open(files.create(self._schedule_file.output), "wb") as output:
-            with self._schedule_file.change() as schedule:
+            with self._schedule_file.change_blocking() as schedule:
                 job = schedule.job_of(os.getpid())
                 if job is None or job.stop_requested:
                     return _INTERRUPTED, ""
@@ -122,7 +137,7 @@ class _Runner:
                 job.shell, job.began = identify(shell.pid), began
             code = shell.wait()
 
-        job = self._schedule_file.read().job_of(os.getpid())
+        job = self._schedule().job_of(os.getpid())
         if code < 0 or (job and job.stop_requested):
             # A signal ends the shell at once, while the formatter under it may still be writing.
             while members := system.group_members(shell.pid):

@@ -5,23 +5,17 @@ A *run* is an agent's, and a *job* is the command's. Times are passed in, on the
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
+
+# Events do not name their writer, so a change made while the command runs may be its own or an
+# agent's. Such a file is passed again, one round later than the job that it changed under. Any
+# other change is of round 0. Stopping at this round keeps the command from feeding itself.
+LAST_ROUND = 4
 
 
 class Process(NamedTuple):
     pid: int
     started: str | None
-
-
-@dataclass
-class Run:
-    """Changes count for it from `since` on, less those that a job made or has been given."""
-
-    owner: Process
-    since: int
-    edited: list[str] = field(default_factory=list)
-    job_spans: list[tuple[int, int]] = field(default_factory=list)
-    handed_over: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -33,10 +27,22 @@ class FenceJob:
     shell: Process | None = None  # It leads the command's process group.
     began: int | None = None
     stop_requested: bool = False
+    rounds: dict[str, int] = field(default_factory=dict)  # The round of each of its files.
 
     @property
     def processes(self) -> list[Process]:
         return [self.runner, self.shell] if self.shell else [self.runner]
+
+
+@dataclass
+class Run:
+    """Changes count for it from `since` on, less those that a job has been given."""
+
+    owner: Process
+    since: int
+    edited: list[str] = field(default_factory=list)
+    ended_jobs: list[tuple[FenceJob, int]] = field(default_factory=list)  # With when each ended.
+    handed_over: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -46,24 +52,6 @@ class Schedule:
     jobs: list[FenceJob] = field(default_factory=list)
     runs: dict[str, Run] = field(default_factory=dict)
     last_failure: str = ""
-
-    @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> Self:
-        jobs = [FenceJob(**fields) for fields in record["jobs"]]
-        for job in jobs:
-            job.runner, job.shell = Process(*job.runner), job.shell and Process(*job.shell)
-        runs = {name: Run(**fields) for name, fields in record["runs"].items()}
-        for run in runs.values():
-            run.owner = Process(*run.owner)
-            run.job_spans = [(began, ended) for began, ended in run.job_spans]
-        return cls(jobs, runs, record["last_failure"])
-
-    def as_record(self) -> dict[str, Any]:
-        return {
-            "jobs": [vars(job) for job in self.jobs],
-            "runs": {name: vars(run) for name, run in self.runs.items()},
-            "last_failure": self.last_failure,
-        }
 
     @property
     def active(self) -> FenceJob | None:
@@ -78,27 +66,38 @@ class Schedule:
     def job_of(self, runner_pid: int) -> FenceJob | None:
         return next((job for job in self.jobs if job.runner.pid == runner_pid), None)
 
-    def settle(self, run: Run, changes: Mapping[str, Collection[int]]) -> list[str]:
-        """The files for a run that has left `runs`, given the times at which each one changed."""
-        marked = {
-            path
-            for path, times in changes.items()
-            if any(self._counts(run, path, time) for time in times)
-        }
-        in_use = {path for other in self.runs.values() for path in other.edited}
-        return sorted(marked.union(run.edited) - in_use)
+    def settle(
+        self, session: str, run: Run, changes: Mapping[str, Collection[int]]
+    ) -> dict[str, int]:
+        """The files for a run that has left `runs`, each with its round.
 
-    def enqueue(self, job: FenceJob, paths: Collection[str], now: int) -> None:
+        `changes` has the times at which each file changed.
+        """
+        rounds = dict.fromkeys(run.edited, 0)
+        for path, times in changes.items():
+            counts_from = max(run.since, run.handed_over.get(path, 0))
+            for time in times:
+                if time > counts_from:
+                    found = self._round(session, run, path, time)
+                    rounds[path] = min(found, rounds.get(path, found))
+        in_use = {path for other in self.runs.values() for path in other.edited}
+        return {
+            path: found
+            for path, found in sorted(rounds.items())
+            if found <= LAST_ROUND and path not in in_use
+        }
+
+    def enqueue(self, job: FenceJob, now: int) -> None:
         self.jobs.append(job)
         for run in self.runs.values():
-            run.handed_over |= dict.fromkeys(paths, now)
+            run.handed_over |= dict.fromkeys(job.rounds, now)
 
     def finish(self, job: FenceJob, now: int) -> None:
         """For a job whose processes have really ended. Nothing else removes the active one."""
         self.jobs.remove(job)
         if job.began is not None:
             for run in self.runs.values():
-                run.job_spans.append((job.began, now))
+                run.ended_jobs.append((job, now))
 
     def drop_queued(self, session: str) -> None:
         self.jobs[1:] = [job for job in self.jobs[1:] if job.session != session]
@@ -115,9 +114,12 @@ class Schedule:
         for job in [job for job in self.jobs if not any(map(is_alive, job.processes))]:
             self.finish(job, now)
 
-    def _counts(self, run: Run, path: str, time: int) -> bool:
-        if self.active and self.active.began is not None and time > self.active.began:
-            return False
-        return time > max(run.since, run.handed_over.get(path, 0)) and not any(
-            began < time <= ended for began, ended in run.job_spans
-        )
+    def _round(self, session: str, run: Run, path: str, time: int) -> int:
+        still_running = [(self.active, time)] if self.active else []
+        for job, ended in run.ended_jobs + still_running:
+            if job.began is not None and job.began < time <= ended:
+                if path not in job.rounds:
+                    return min(job.rounds.values(), default=0) + 1
+                # A session waits for its own job, so it did not write the job's files meanwhile.
+                return (LAST_ROUND if job.session == session else job.rounds[path]) + 1
+        return 0

@@ -4,15 +4,15 @@ import asyncio
 import os
 import signal
 import time
-from collections.abc import Callable, Coroutine, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from subprocess import Popen
 from typing import TYPE_CHECKING, Any
 
 from broker.workspace.fence import control
-from broker.workspace.fence.schedule import FenceJob, Run
+from broker.workspace.fence.schedule import FenceJob, Run, Schedule
 from broker.workspace.fence.schedule_file import ScheduleFile, identify
 from mailbus import settings, system
 from mailbus.errors import MailbusError, Refused, explain
@@ -33,6 +33,7 @@ class _LiveRun:
     may_write: bool = False
     edited: set[str] = field(default_factory=set)
     abandoned: bool = False
+    is_published: bool = False
 
 
 class SessionFence:
@@ -67,6 +68,8 @@ class SessionFence:
         self._runners: set[asyncio.Task[None]] = set()
         self._waits: set[asyncio.Task[None]] = set()
         self._background_tasks: set[asyncio.Task[None]] = set()
+        self._updates: set[asyncio.Task[None]] = set()
+        self._in_order = asyncio.Lock()  # For this session's changes to the schedule.
 
     @cached_property
     def workspace(self) -> str:
@@ -74,7 +77,7 @@ class SessionFence:
 
     @cached_property
     def _schedule_file(self) -> ScheduleFile:
-        return ScheduleFile.of(self._store, self.workspace)
+        return ScheduleFile.of(self._store, self.workspace, self._notify)
 
     def start(self) -> None:
         """Follow the settings and the checkout from now on. The watch is set up in a thread."""
@@ -119,8 +122,11 @@ class SessionFence:
         return {}
 
     async def opened(self) -> None:
-        """Return when no job is active or queued here. Raises Refused if the session is reset."""
-        if not (self._settling or self._runners or self._schedule_file.jobs_now().active):
+        """Return when no job is active or queued here, and `notify` has had our jobs' failures.
+
+        Raises Refused if the session is reset.
+        """
+        if not (self._settling or self._runners or self._jobs_now().active):
             return
         name = self._name
         wait = self._spawn(self._until_open(), self._waits)
@@ -143,13 +149,15 @@ class SessionFence:
         for run in self._settling.values():
             run.abandoned = True
         self._abandon_run()
-        with self._reporting():
-            if self._schedule_file.jobs_now().active:
-                with self._schedule_file.change() as schedule:
-                    schedule.drop_queued(name)
-                    job = schedule.request_stop(name)
-                if job:
-                    control.signal_command(job, signal.SIGTERM)
+
+        def drop_jobs(schedule: Schedule) -> None:
+            schedule.drop_queued(name)
+            if job := schedule.request_stop(name):
+                # On the loop's next turn, when the request has been stored.
+                asyncio.get_running_loop().call_soon(control.signal_command, job, signal.SIGTERM)
+
+        if self._jobs_now().active:
+            self._update(drop_jobs)
         self._show()
 
     async def close(self) -> None:
@@ -163,6 +171,8 @@ class SessionFence:
             task.cancel()
         self._stop_watching()
         await _all_of(self._background_tasks | self._runners)
+        if self._updates:
+            await asyncio.wait(self._updates, timeout=control.LOCK_PATIENCE)
 
     def _look(self) -> None:
         if self._closed:
@@ -176,14 +186,28 @@ class SessionFence:
                     self._start_watching()
                 elif self._changes and not self._settings.post_edit:
                     self._stop_watching()
-                    with self._schedule_file.change() as schedule:
-                        schedule.drop_queued(self._name)
+                    self._update(lambda schedule: schedule.drop_queued(self._name))
         self._show()
 
-    def _show(self) -> None:
-        state = "open"
+    def _jobs_now(self) -> Schedule:
+        """A schedule that cannot be read is reported, and holds nobody."""
         with self._reporting():
-            state = self._schedule_file.jobs_now().state
+            return self._schedule_file.jobs_now()
+        return Schedule()
+
+    def _update(self, change: Callable[[Schedule], object]) -> None:
+        """Change the schedule as soon as its lock is free, and keep no caller waiting for that."""
+
+        async def apply() -> None:
+            with self._reporting():
+                async with self._in_order, self._schedule_file.change() as schedule:
+                    change(schedule)
+            self._show()
+
+        self._spawn(apply(), self._updates)
+
+    def _show(self) -> None:
+        state = self._jobs_now().state
         if state == "running" and self._waits:
             state = "agent waiting"
         footer = "" if state == "open" else f"post-edit: {state}"
@@ -223,18 +247,21 @@ class SessionFence:
 
     def _publish(self, run: _LiveRun) -> None:
         """Let the checkout's other sessions know of a run, and of the files it is working on."""
+
+        def publish(schedule: Schedule) -> None:
+            shared = schedule.runs.setdefault(run.name, Run(identify(os.getpid()), run.since))
+            shared.edited = sorted(run.edited)
+
         if self._changes:
-            with self._reporting(), self._schedule_file.change() as schedule:
-                shared = schedule.runs.setdefault(run.name, Run(identify(os.getpid()), run.since))
-                shared.edited = sorted(run.edited)
+            run.is_published = True
+            self._update(publish)
 
     def _withdraw(self, run: _LiveRun) -> None:
         if self._changes:
             self._changes.record(bool(self._run) or any(r != run for r in self._settling.values()))
-        with self._reporting():
-            if os.path.exists(self._schedule_file.folder):
-                with self._schedule_file.change() as schedule:
-                    schedule.runs.pop(run.name, None)
+        if run.is_published:
+            run.is_published = False
+            self._update(lambda schedule: schedule.runs.pop(run.name, None))
 
     async def _settle(self, run: _LiveRun | None) -> None:
         if run and self._changes:
@@ -250,33 +277,46 @@ class SessionFence:
                 now = system.divide_file_times()
                 changed = await asyncio.to_thread(changes.since, run.since)
                 edited = await asyncio.to_thread(changes.usable, sorted(run.edited))
-                if self._settings.post_edit and not run.abandoned:
-                    self._enqueue(run, edited, changed, now)
+                if changed or edited:
+                    await self._enqueue(run, edited, changed, now)
                 self._last_complaint = ""
         self._withdraw(run)
         self._show()
 
-    def _enqueue(
+    async def _enqueue(
         self, run: _LiveRun, edited: list[str], changed: Mapping[str, tuple[int, int]], now: int
     ) -> None:
         from broker.workspace.fence import arguments, runner
 
-        command, globs = self._settings.post_edit, self._settings.post_edit_files
-        with self._schedule_file.change() as schedule:
+        async with self._change_now() as schedule:
+            command, globs = self._settings.post_edit, self._settings.post_edit_files
+            if run.abandoned or not command:
+                return
             shared = schedule.runs.pop(run.name, None) or Run(identify(os.getpid()), run.since)
             shared.edited = edited
-            paths = [
-                one for one in schedule.settle(shared, changed) if arguments.matches(one, globs)
-            ]
-            if not paths:
+            owed = schedule.settle(self._name, shared, changed)
+            rounds = {path: owed[path] for path in owed if arguments.matches(path, globs)}
+            if not rounds:
                 return
             order = runner.Order(
-                self._schedule_file.folder, command, self.workspace, paths, self._env
+                self._schedule_file.folder, command, self.workspace, list(rounds), self._env
             )
             process = runner.start(order)
-            job = FenceJob(self._name, command, len(paths), identify(process.pid))
-            schedule.enqueue(job, paths, now)
+            job = FenceJob(self._name, command, len(rounds), identify(process.pid), rounds=rounds)
+            schedule.enqueue(job, now)
+        run.is_published = False
         self._spawn(self._follow(process, job), self._runners)
+
+    @asynccontextmanager
+    async def _change_now(self) -> AsyncIterator[Schedule]:
+        """For a change that the agent must wait for. The person is told why a wait is long."""
+        loop = asyncio.get_running_loop()
+        complaint = loop.call_later(control.LOCK_PATIENCE, self._notify, control.LOCK_IS_HELD)
+        try:
+            async with self._in_order, self._schedule_file.change() as schedule:
+                yield schedule
+        finally:
+            complaint.cancel()
 
     async def _follow(self, process: Popen[bytes], job: FenceJob) -> None:
         """Pass on the notice of a job's runner."""
@@ -293,9 +333,11 @@ class SessionFence:
         self._show()
 
     async def _until_open(self) -> None:
-        while self._settling or self._runners or self._schedule_file.jobs_now().active:
+        while self._settling or self._runners or self._jobs_now().active:
             await _all_of(set(self._settling))
-            await control.until_open(self._schedule_file)
+            if job := self._jobs_now().active:
+                await control.end_of(job)
+                continue
             await _all_of(self._runners)  # So that a host which exits next has shown their notices.
 
     def _spawn(
