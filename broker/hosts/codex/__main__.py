@@ -4,13 +4,14 @@ Both are started before the proxy is imported, so that all three load side by si
 is on our pipes, so it ends when we do, however that happens.
 """
 
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
 
-from broker.hosts.codex import program
+from broker.hosts.codex import arguments, program
 from broker.hosts.codex.terminal import Terminal
 from broker.rpc import endpoint
 from mailbus import files
@@ -19,7 +20,7 @@ from mailbus.store import Store
 
 
 def main(codex: str, *args: str) -> int:
-    store = Store()
+    store, shares = Store(), arguments.share(list(args))
     address = os.environ.pop("MAILBUS_ADDRESS", None)
     # Only a launcher sets this. An inherited address makes no program a delegate.
     delegation_id = address if os.environ.pop("MAILBUS_SOCKET", None) else None
@@ -36,14 +37,15 @@ def main(codex: str, *args: str) -> int:
     try:
         with open(f"{desk}/log", "wb") as log:
             server = subprocess.Popen(
-                program.server_command(codex, list(args)),
+                [codex, "app-server", "--stdio", *shares.server],
                 env=os.environ | ours,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 start_new_session=True,
             )
-        screen = subprocess.Popen([codex, "--remote", f"unix://{path}", *args])
+        screen = subprocess.Popen([codex, "--remote", f"unix://{path}", *shares.screen])
+        os.environ[program.THREAD_OPTIONS] = json.dumps(shares.thread)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the screen.
 
         import asyncio

@@ -1,6 +1,5 @@
 """Launching Codex."""
 
-import json
 import os
 from contextlib import suppress
 from typing import Any
@@ -52,12 +51,11 @@ class CodexHost(Host):
             args += ["resume", threads.id_in(spec.session_file)]
         tree = delegation.worktree
         if not threads.is_trusted(_config(caller), tree.repository if tree else delegation.cwd):
-            # Named, it is asked about. A remote screen would ask of a trusted worktree too.
+            # The screen asks for trust only if it is given a folder. It is given no trusted one,
+            # because it would ask again about a worktree of a trusted repository.
             args += ["--cd", delegation.cwd]
         if delegation.model:
             args.append(f"--model={delegation.model}")
-        if delegation.thinking:
-            args += ["-c", f"model_reasoning_effort={json.dumps(delegation.thinking)}"]
         env = {"CODEX_HOME": program.home(caller)} if caller.env.get("CODEX_HOME") else {}
         if spec.limits.sandboxed:
             env[threads.SANDBOX_LIMIT] = "read-only" if spec.limits.read_only else "workspace-write"

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from websockets.asyncio.server import ServerConnection, unix_serve
 from websockets.exceptions import ConnectionClosed
 
-from broker.hosts.codex import program, threads
+from broker.hosts.codex import hook_settings, program
 from broker.hosts.codex.app_server import AppServer, Json
 from broker.hosts.codex.gate import Gate
 from broker.hosts.codex.screen import Screen
@@ -141,6 +141,6 @@ def _both(first: OnReply, second: OnReply) -> OnReply:
 
 
 def _hide_our_hooks(reply: Json) -> None:
-    """Each thread trusts them by hash, which the screen cannot see, so it would ask to review."""
+    """They are not the user's to review or to switch off."""
     for entry in reply.get("result", {}).get("data", []):
-        entry["hooks"] = [hook for hook in entry["hooks"] if not threads.is_our_hook(hook)]
+        entry["hooks"] = [hook for hook in entry["hooks"] if not hook_settings.is_ours(hook)]

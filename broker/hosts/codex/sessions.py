@@ -11,7 +11,7 @@ from broker.background import Tasks
 from broker.delegation.model import Delegation
 from broker.delegation.records import Records
 from broker.hosts.base import MAIL_TOOLS
-from broker.hosts.codex import threads, tools
+from broker.hosts.codex import hook_settings, threads, tools
 from broker.hosts.codex.app_server import Json
 from broker.hosts.codex.gate import TOOL
 from broker.hosts.codex.session import Session
@@ -76,20 +76,15 @@ class Sessions:
         proxy, resumed = self._proxy, params["threadId"] if method == "thread/resume" else None
         if resumed and self.in_use(resumed):
             return lambda _reply: None
-        cwd = os.path.abspath(params.get("cwd") or ".")
-        hooks, settings = await asyncio.gather(
-            proxy.server.call("hooks/list", cwds=[cwd]), proxy.server.call("config/read", cwd=cwd)
-        )
-        trust, config = threads.trust_for_hooks(hooks), settings["config"]
+        config, has_hooks = await threads.prepare(proxy.server, params)
         session = self._session_for(params, resumed)
-        params["config"] = (params.get("config") or {}) | {"hooks.state": trust}
         params["config"] |= threads.shell_settings(
             proxy.store, session.address if session else None
         )
-        slot, remarks = None, [] if trust else [f"mailbus: {threads.NO_HOOKS}"]
+        slot, remarks = None, [] if has_hooks else [f"mailbus: {hook_settings.TURNED_OFF}"]
         if session and (delegation := session.delegation):
-            if not trust and delegation.is_restricted:
-                raise Refused(threads.NO_HOOKS)
+            if not has_hooks and delegation.is_restricted:
+                raise Refused(hook_settings.TURNED_OFF)
             if session is not self._expected:
                 session.open()
             await session.broker.attached()
@@ -110,8 +105,17 @@ class Sessions:
             self._give_thread(one, result, trusted, slot, is_resumed=bool(resumed))
             for remark in remarks:
                 one.notify(remark)
+            if has_hooks:
+                self._tasks.start(self._confirm_hooks(one, result["thread"]["id"]))
 
         return opened
+
+    async def _confirm_hooks(self, session: Session, thread_id: str) -> None:
+        if not await hook_settings.are_taken(self._proxy.server, thread_id):
+            session.notify(f"mailbus: {hook_settings.NOT_TAKEN}")
+            if thread_id in self._restricted:
+                self._proxy.quit()
+                raise Refused(hook_settings.NOT_TAKEN)
 
     def leaving(self, thread_id: str) -> None:
         if (session := self.of(thread_id)) and session.thread_id == thread_id:

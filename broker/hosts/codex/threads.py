@@ -1,5 +1,6 @@
 """What mailbus adds to a thread as Codex opens it, and which address a thread has."""
 
+import json
 import os
 import sys
 from importlib.util import find_spec
@@ -7,8 +8,8 @@ from pathlib import Path
 
 from broker.delegation.model import Delegation
 from broker.hosts.base import MAIL_TOOLS
-from broker.hosts.codex import program, tools
-from broker.hosts.codex.app_server import Json
+from broker.hosts.codex import hook_settings, program, tools
+from broker.hosts.codex.app_server import AppServer, Json
 from broker.rpc import endpoint
 from mailbus import envelope, ids, settings
 from mailbus.errors import needs_extra
@@ -18,10 +19,6 @@ from mailbus.store import Store
 SANDBOX_LIMIT = "MAILBUS_CODEX_SANDBOX"  # The variable that has a sandboxed parent's mode.
 HOW_TO_GET_MCP = needs_extra("mcp")
 NO_MCP = f"mailbus: this session has no mail or delegation tools. {HOW_TO_GET_MCP}"
-NO_HOOKS = (
-    "Codex's settings turn hooks off (features.hooks, or allow_managed_hooks_only), and the fence "
-    "and tool restrictions need them. Turn them on, or ask whoever manages this Codex."
-)
 
 _NEED_NO_QUESTION = (*MAIL_TOOLS, "delegation_status", "delegation_close")
 _LONGEST_CALL = 660  # An ask waits for ten minutes.
@@ -53,15 +50,27 @@ def id_in(session_file: str) -> str:
     return os.path.basename(session_file).partition(".")[0][-36:]
 
 
-def is_our_hook(hook: Json) -> bool:
-    command: str = hook.get("command", "")
-    return command.startswith(program.HOOK)
+async def prepare(server: AppServer, params: Json) -> tuple[Json, bool]:
+    """Give a thread our hooks, and the options that its screen could not take.
 
-
-def trust_for_hooks(listed: Json) -> Json:
-    """Trust for our own two hooks alone, by their hashes, from the answer to `hooks/list`."""
-    ours = [hook for entry in listed["data"] for hook in entry["hooks"] if is_our_hook(hook)]
-    return {hook["key"]: {"trusted_hash": hook["currentHash"]} for hook in ours if hook["enabled"]}
+    Returns Codex's settings for the thread's folder, and whether they allow hooks.
+    """
+    cwd = os.path.abspath(params.get("cwd") or ".")
+    config, hooks = await hook_settings.read(server, cwd)
+    options = json.loads(os.environ.get(program.THREAD_OPTIONS, "{}"))
+    folders = options.pop("folders", [])
+    # The person may narrow the sandbox on the screen, and a later thread must not undo that.
+    if options.get("sandbox") == "danger-full-access":
+        os.environ[program.THREAD_OPTIONS] = json.dumps({"folders": folders})
+    if params.get("sandbox") == "read-only":
+        options.pop("sandbox", None)
+    if folders:
+        configured = (config.get("sandbox_workspace_write") or {}).get("writable_roots") or []
+        options["runtimeWorkspaceRoots"] = [cwd, *folders, *configured]
+    if "sandbox" in options:
+        options["permissions"] = None  # Codex takes only one of the two.
+    params |= options | {"config": (params.get("config") or {}) | hooks}
+    return config, bool(hooks)
 
 
 def is_trusted(config: Json, cwd: str) -> bool:
@@ -108,6 +117,8 @@ def equip_delegate(
         if tools.allows(delegation, t["name"])
     ]
     params["config"] |= tools.switches(delegation)
+    if delegation.thinking:
+        params["config"]["model_reasoning_effort"] = delegation.thinking
     if "mailbus" in (config.get("mcp_servers") or {}):
         params["config"]["mcp_servers.mailbus.enabled"] = False
     limit = os.environ.get(SANDBOX_LIMIT)
