@@ -3,6 +3,8 @@
 import errno
 from collections.abc import Iterable
 
+from mailbus import sandbox
+
 _REMEDIES = {
     errno.ENOSPC: "Free some disk space and try again.",
     errno.EDQUOT: "Free some disk space and try again.",
@@ -43,6 +45,8 @@ def explain(error: Exception) -> str:
         return str(error)
     path = error.filename2 or error.filename  # Of a rename's two, the target is the likelier cause.
     place = f": {path}" if path else ""
+    if error.errno in (errno.EROFS, errno.EPERM, errno.EACCES) and sandbox.is_active():
+        return f"This shell's sandbox forbids that{place}. {sandbox.WAY_OUT}"
     return f"{error.strerror}{place}. {_REMEDIES.get(error.errno, '')}".rstrip()
 
 

@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any, NamedTuple
 
-from mailbus import files, system
+from mailbus import files, sandbox, system
 from mailbus.records import RecordKind
 from mailbus.store import Store
 
@@ -54,7 +54,9 @@ def of(store: Store, address: str) -> Presence | None:
             presence = _parse(address, json.load(file))
     except (FileNotFoundError, ValueError, KeyError, TypeError, OverflowError, RecursionError):
         return None
-    return presence if system.is_running(presence.pid, presence.started) else None
+    # A sandbox hides every process, so there the record is all that we have to go by.
+    is_live = system.is_running(presence.pid, presence.started) or sandbox.is_active()
+    return presence if is_live else None
 
 
 def everyone(store: Store) -> list[Presence]:

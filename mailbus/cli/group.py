@@ -8,8 +8,22 @@ from typing import Any
 
 import click
 
+from mailbus import sandbox
 from mailbus.cli.common import EXIT_REFUSED, EXIT_TIMED_OUT, remark
-from mailbus.errors import MailbusError, TimedOut, explain, suggest
+from mailbus.errors import MailbusError, Refused, TimedOut, explain, suggest
+
+# These need only files. The others would take every process for dead, or wait on a socket.
+_WORK_IN_A_SANDBOX = (
+    "send",
+    "scan",
+    "reply",
+    "list",
+    "log",
+    "show",
+    "agents",
+    "config",
+    "completion",
+)
 
 
 class LazyGroup(click.Group):
@@ -31,6 +45,17 @@ class LazyGroup(click.Group):
         module, _, attribute = self._places[cmd_name].partition(":")
         command: click.Command = getattr(importlib.import_module(module), attribute)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        is_harmless = name in _WORK_IN_A_SANDBOX or rest in (["-h"], ["--help"])
+        if not is_harmless and not ctx.resilient_parsing and sandbox.is_active():
+            raise Refused(
+                f"`mailbus {name}` cannot work in this shell's sandbox. {sandbox.WAY_OUT}"
+            )
+        return name, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self._places))
