@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.harness import Row, medians
 from benchmarks.mail import timed
-from broker.delegation.model import Delegation, Task
+from broker.delegation.model import Delegation, Ending, Task
 from broker.delegation.records import Records
 from mailbus import ids
 from mailbus.store import Store
@@ -186,12 +186,17 @@ def fence_per_call(calls=40):
 
 
 def add_old_delegations(world, count):
-    records = Records(Store(world.root))
+    records, here = Records(Store(world.root), print), str(world.project)
     for number in range(count):
-        task = Task(ids.new_id(), number, False, number, number, "done")
-        old = Delegation(str(uuid.uuid4()), "user", "echo", "echo-old", "command", "/", number)
-        old.tasks.append(task)
-        records.save(old)
+        task = Task(
+            request := ids.new_id(),
+            number,
+            False,
+            ending=Ending(number, "done"),
+            seen=f"result/{request}",
+        )
+        names = str(uuid.uuid4()), "user", "echo", "echo-old", "command"
+        records.save(Delegation(*names, here, number, here, here, tasks=(task,)))
 
 
 def from_a_shell():

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import subprocess
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from mailbus.errors import Disconnected, MailbusError, explain
@@ -62,6 +63,14 @@ class Signal:
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
             await self._changed.wait()
+
+    async def within(self, seconds: float, condition: Callable[[], object]) -> bool:
+        """Wait for a condition, but no longer than that. Returns whether it holds."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.until(condition)
+                return True
+        return bool(condition())
 
 
 async def run_program(

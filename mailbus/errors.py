@@ -1,7 +1,7 @@
 """The errors that users see. Each message says what is wrong and what to do about it."""
 
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from mailbus import sandbox
 
@@ -37,6 +37,23 @@ class TimedOut(TimeoutError):
 
 class BadEnvelope(Exception):
     """Another program wrote something that is not an envelope."""
+
+
+def to_wire(error: Exception) -> dict[str, str]:
+    """An error as a broker sends it. Only a refusal promises that nothing has changed."""
+    kind = (
+        "refused"
+        if isinstance(error, Refused)
+        else "damaged"
+        if isinstance(error, Damaged)
+        else "failed"
+    )
+    return {"error": explain(error), "kind": kind}
+
+
+def from_wire(answer: Mapping[str, object]) -> MailbusError:
+    kinds = {"damaged": Damaged, "failed": MailbusError}
+    return kinds.get(str(answer.get("kind")), Refused)(str(answer["error"]))
 
 
 def explain(error: Exception) -> str:

@@ -53,6 +53,24 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
+def remove_tree(path: str) -> None:
+    """Remove a file, or a folder with all that is in it."""
+    import shutil
+
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        remove(path)
+
+
+def older_than(folder: str, cutoff: float) -> Iterator[str]:
+    """The paths of a folder's entries that were last changed before a time."""
+    for name in sorted(names_in(folder)):
+        with suppress(FileNotFoundError):
+            if os.lstat(path := f"{folder}/{name}").st_mtime < cutoff:
+                yield path
+
+
 def names_in(folder: str) -> list[str]:
     """A folder's entries, less the hidden ones. A missing folder has none."""
     try:

@@ -2,25 +2,42 @@
 
 import asyncio
 import os
+import resource
 import signal
 from contextlib import suppress
 
 from mailbus import system
 
+_POLL = 0.2
+_exit_descriptors: set[int] = set()
+
+
+def descriptor_share() -> int:
+    """How many descriptors any one use may hold. macOS allows a process 256 in all."""
+    return min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 1 << 16) // 6
+
 
 async def process_exit(pid: int, started: str | None = None) -> None:
     """Return when a process has ended. With `started`, a later holder of its pid is no match."""
-    try:
-        descriptor = system.exit_descriptor(pid)
-    except ProcessLookupError:
-        return
+    started = system.start_time(pid) if started is None else started
+    if len(_exit_descriptors) < descriptor_share():
+        with suppress(OSError):  # It has gone, or this system cannot say when it goes.
+            return await _until_readable(system.exit_descriptor(pid), pid, started)
+    while system.is_running(pid, started):
+        await asyncio.sleep(_POLL)
+    return None
+
+
+async def _until_readable(descriptor: int, pid: int, started: str | None) -> None:
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
+    _exit_descriptors.add(descriptor)
     try:
-        if started is None or system.is_running(pid, started):
+        if system.is_running(pid, started):
             loop.add_reader(descriptor, ended.set)
             await ended.wait()
     finally:
         loop.remove_reader(descriptor)
+        _exit_descriptors.remove(descriptor)
         os.close(descriptor)
 
 

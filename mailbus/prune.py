@@ -3,7 +3,7 @@ that races this still arrives."""
 
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 
 from mailbus import files, presence, store
@@ -17,29 +17,31 @@ def prune(
     older_than_seconds: float,
     *,
     dry_run: bool = False,
-    keep: Collection[str] = (),
+    keeps: Callable[[str], bool] = lambda _address: False,
+    is_in_use: Callable[[str], bool] = lambda _address: False,
     ended: Collection[str] = (),
 ) -> Iterator[str]:
     """Remove what is past its age, and yield each path.
 
-    `keep` has addresses whose mail is left alone. `ended` has the ids of requests that
-    will never be answered, and so need not be kept for that.
+    Mail to or from an address that `keeps` names is left alone, and an address that `is_in_use`
+    stays. Both are asked at the last moment, since work goes on meanwhile. `ended` has the ids of
+    requests that will never be answered, and so need not be kept for that.
     """
     cutoff = time.time() - older_than_seconds
     folders = {root.folder(address): address for address in root.addresses()} | {root.outbox: ""}
     settled = {*ended, *_answered_requests(folders)}
     for folder, address in folders.items():
-        if address in keep:
+        if keeps(address):
             continue
-        closed = address and not presence.of(root, address)
+        closed = address and not presence.of(root, address) and not is_in_use(address)
         unused = closed and _last_used(folder) < cutoff
-        doomed = [*_stale_drafts(folder), *_old_mail(folder, cutoff, settled, keep)]
+        doomed = [*_stale_drafts(folder), *_old_mail(folder, cutoff, settled, keeps)]
         emptied = unused and len(doomed) == sum(map(len, _contents(folder)))
         for path in doomed:
             if not dry_run:
                 files.remove(path)
             yield path
-        if emptied and (dry_run or _remove_address(root, address)):
+        if emptied and (dry_run or _remove_address(root, address, cutoff)):
             yield folder
     if not dry_run:
         _forget_unused_names(root, folders, cutoff)
@@ -57,7 +59,9 @@ def _stale_drafts(folder: str) -> list[str]:
     return [path for path in paths if os.path.isfile(path) and _modified(path) < cutoff]
 
 
-def _old_mail(folder: str, cutoff: float, settled: set[str], keep: Collection[str]) -> list[str]:
+def _old_mail(
+    folder: str, cutoff: float, settled: set[str], keeps: Callable[[str], bool]
+) -> list[str]:
     old = []
     for box in ("sent", "cur"):
         for name in files.names_in(f"{folder}/{box}"):
@@ -70,7 +74,7 @@ def _old_mail(folder: str, cutoff: float, settled: set[str], keep: Collection[st
             envelope = store.read_if_sound(path)
             if envelope is None or (envelope.expects_answer and envelope.id not in settled):
                 continue
-            if not any(end.partition("@")[0] in keep for end in (envelope.sender, envelope.to)):
+            if not any(keeps(end.partition("@")[0]) for end in (envelope.sender, envelope.to)):
                 old.append(path)
     return old
 
@@ -101,9 +105,7 @@ def _modified(path: str) -> float:
         return time.time()
 
 
-def _remove_address(root: Store, address: str) -> bool:
-    import shutil
-
+def _remove_address(root: Store, address: str, cutoff: float) -> bool:
     folder = root.folder(address)
     try:
         for box in (*BOXES, "bad"):
@@ -116,7 +118,11 @@ def _remove_address(root: Store, address: str) -> bool:
     presence.withdraw(root, address)
     files.remove(root.own("sessions", f"{address}.json"))
     for kind in ("holds", "answered"):
-        shutil.rmtree(root.own(kind, address), ignore_errors=True)
+        # A recent one is for a request that is being sent this moment.
+        for path in files.older_than(root.own(kind, address), min(cutoff, time.time() - 60)):
+            files.remove(path)
+        with suppress(OSError):
+            os.rmdir(root.own(kind, address))
     return True
 
 

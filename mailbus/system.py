@@ -10,6 +10,7 @@ HAS_INOTIFY = sys.platform == "linux"
 if sys.platform == "darwin":
     import fcntl
     import select
+    from contextlib import suppress
 
     def sync(descriptor: int) -> None:
         # Plain fsync stops at the drive's cache here.
@@ -21,15 +22,12 @@ if sys.platform == "darwin":
         sync(descriptors[-1])  # Empties the drive's cache for them all.
 
     def start_time(pid: int) -> str | None:
-        import subprocess
+        import psutil  # A sandbox may forbid /bin/ps.
 
-        fields = subprocess.run(
-            ["/bin/ps", "-o", "state=,lstart=", "-p", str(pid)],
-            capture_output=True,
-            text=True,
-            env={"LC_ALL": "C", "TZ": "UTC"},
-        ).stdout.split(maxsplit=1)
-        return fields[1].strip() if fields and not fields[0].startswith("Z") else None
+        with suppress(psutil.Error):
+            if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+                return time.asctime(time.gmtime(process.create_time()))
+        return None
 
     def exit_descriptor(pid: int) -> int:
         queue = select.kqueue()
@@ -41,27 +39,29 @@ if sys.platform == "darwin":
             queue.close()
 
     def filesystem_of(path: str) -> str:
-        import re
-        import subprocess
+        import psutil
 
-        table = subprocess.run(["/sbin/mount"], capture_output=True, text=True).stdout
-        return _mounted_at(path, re.findall(r"(?m) on (.+) \((\w+)", table))
+        return _mounted_at(path, [(m.mountpoint, m.fstype) for m in psutil.disk_partitions(True)])
 
     def watch_limits() -> dict[str, int]:
         return {}
 
     def group_members(group: int) -> list[int]:
-        import subprocess
+        import psutil
 
-        listing = subprocess.check_output(["/bin/ps", "-A", "-o", "pid=,pgid=,state="], text=True)
-        rows = (line.split() for line in listing.splitlines())
-        return [int(pid) for pid, pgid, state in rows if int(pgid) == group and state[0] != "Z"]
+        members = []
+        for pid in psutil.pids():
+            with suppress(OSError):
+                if os.getpgid(pid) == group and start_time(pid):
+                    members.append(pid)
+        return members
 
     def file_clock() -> int:
         return time.time_ns()
 
 else:
     _CLOCK_REALTIME_COARSE = 5
+    _SYS_PIDFD_OPEN = 434
 
     def sync(descriptor: int) -> None:
         """Put a file or folder on the disk itself."""
@@ -98,7 +98,13 @@ else:
 
     def exit_descriptor(pid: int) -> int:
         """A descriptor that turns readable when the process ends. Raises ProcessLookupError."""
-        return os.pidfd_open(pid)
+        if hasattr(os, "pidfd_open"):
+            return os.pidfd_open(pid)
+        import ctypes  # conda-forge builds its Python against older kernel headers.
+
+        if (descriptor := ctypes.CDLL(None, use_errno=True).syscall(_SYS_PIDFD_OPEN, pid, 0)) < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        return int(descriptor)
 
     def filesystem_of(path: str) -> str:
         """The kind of filesystem that a path is on, such as ext4."""

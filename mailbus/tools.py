@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from types import NoneType
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 from mailbus.errors import Refused, suggest
 
+Type = Literal["string", "boolean", "number"]
+
+_TYPES: dict[type, Type] = {str: "string", bool: "boolean", float: "number"}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -13,12 +17,23 @@ def read_boolean(value: object) -> bool | None:
     return _BOOLEANS.get(str(value).strip().lower())
 
 
+class About(NamedTuple):
+    """Annotates a field of a request: its help, and the word that stands for it in a usage line."""
+
+    help: str = ""
+    placeholder: str = ""
+
+
 class Parameter(NamedTuple):
     name: str
     help: str = ""
-    type: Literal["string", "boolean", "number"] = "string"
+    type: Type = "string"
     required: bool = False
     empty_is_a_value: bool = False
+    placeholder: str = ""
+
+    def flag(self, *, negated: bool = False) -> str:
+        return f"--{'no-' if negated else ''}{self.name.replace('_', '-')}"
 
     def read(self, value: object) -> Any:
         """The value in its declared type, or None for the ways that models leave one out."""
@@ -75,6 +90,19 @@ class Command(NamedTuple):
     description: str
     handler: Callable[[str], Awaitable[str]]
     complete: Callable[[str], list[tuple[str, str]]] = lambda _typed: []
+
+
+def parameters_of(request: type) -> list[Parameter]:
+    """The parameters that a request's fields declare. One that cannot be None is required."""
+    parameters = []
+    for name, kind in get_type_hints(request, include_extras=True).items():
+        kind, about = get_args(kind) if get_origin(kind) is Annotated else (kind, About())
+        kinds = get_args(kind) or (kind,)
+        required = NoneType not in kinds
+        parameters.append(
+            Parameter(name, about.help, _TYPES[kinds[0]], required, placeholder=about.placeholder)
+        )
+    return parameters
 
 
 def read_arguments(parameters: Sequence[Parameter], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -101,7 +101,7 @@ class DelegationSoak:
         world.agent("scout", "Look.")
         self._model.on("[delegate] Task", lambda request: request.new.rpartition("\n")[2])
         self._parent = pi.rpc()
-        self._records = Records(Store(world.root))
+        self._records = Records(Store(world.root), print)
         self._strangers = self._open_strangers()
         self.faults, self._deck = Counter(), []
 
@@ -190,9 +190,9 @@ class DelegationSoak:
         for delegation_id, text in tasks.items():
             task = self._records.load(delegation_id).task
             assert task.has_ended and delegation_id in shown, task
-            outcomes[task.status or task.state()] += 1
+            outcomes[task.status or task.state] += 1
             if task.status == "done":
-                with open(task.envelope) as envelope:
+                with open(task.ending.envelope) as envelope:
                     assert json.load(envelope)["body"] == text
         assert not (self._world.root / ".mailbus/broker.log").read_text().count("Traceback")
         return outcomes

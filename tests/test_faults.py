@@ -11,8 +11,12 @@ from broker.rpc import client
 from mailbus.store import Store
 from tests.soak import soak
 
-CALLS = "delegate resume status wait collected close check hand_over attach expect_client".split()  # noqa: SIM905
-NAMES = "id ids asked caller attend seconds task pid address host cwd env agent".split()  # noqa: SIM905
+CALLS = (  # noqa: SIM905
+    "delegate resume status wait collect close look take_up hand_over attach expect_client"
+).split()
+NAMES = (  # noqa: SIM905
+    "id ids requests request_id finished asked caller attend seconds task pid address host cwd env"
+).split()
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-1, 1) | st.sampled_from(["", "user", "../x", "\0"]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(NAMES), inner),

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from broker import hosts
 from mailbus.errors import Refused, explain, suggest
 from mailbus.tools import read_boolean
 
@@ -33,17 +32,17 @@ class Agent:
         return self.tools is not None or bool(self.exclude_tools)
 
 
-def load(name: str, path: str, usual_host: str) -> Agent:
+def load(name: str, path: str, usual_host: str, hosts: tuple[str, ...]) -> Agent:
     """Read an agent file. Raises Refused with the reason, which does not repeat the path."""
     try:
         with open(path, "rb") as file:
-            return _parse(name, path, usual_host, file.read(MAX_FILE + 1))
+            return _parse(name, path, usual_host, hosts, file.read(MAX_FILE + 1))
     except OSError as error:
         raise Refused(explain(error)) from None
 
 
 @lru_cache(maxsize=512)
-def _parse(name: str, path: str, usual_host: str, data: bytes) -> Agent:
+def _parse(name: str, path: str, usual_host: str, hosts: tuple[str, ...], data: bytes) -> Agent:
     from broker.agents import header
 
     if len(data) > MAX_FILE:
@@ -57,8 +56,8 @@ def _parse(name: str, path: str, usual_host: str, data: bytes) -> Agent:
     fields, body = header.split(text)
     command = _command(fields.get("command"), os.path.dirname(path))
     host = (_text(fields, "host") or ("command" if command else usual_host)).lower()
-    if host not in hosts.NAMES:
-        raise Refused(f"there is no host {host!r:.60}.{suggest(host, hosts.NAMES)}")
+    if host not in hosts:
+        raise Refused(f"there is no host {host!r:.60}.{suggest(host, hosts)}")
     if (host == "command") != bool(command):
         raise Refused("`command` and `host: command` go together. Give both, or only the first.")
     if not body and not command:

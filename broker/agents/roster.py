@@ -3,9 +3,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from broker import hosts
 from broker.agents import agent
 from broker.agents.agent import Agent
 from broker.caller import Caller
@@ -13,26 +12,44 @@ from mailbus import files, settings
 from mailbus.errors import Refused, suggest
 
 
+class AgentHost(Protocol):
+    name: str
+
+    def agent_folder(self, caller: Caller) -> str | None: ...
+    def review(self, agent: Agent, caller: Caller) -> Agent: ...
+
+
+class Hosts(Protocol):
+    """What finding agents needs of `broker.hosts`."""
+
+    NAMES: tuple[str, ...]
+    DEFAULT: str
+    PROJECT_FOLDERS: tuple[str, ...]
+
+    def get(self, name: str) -> AgentHost: ...
+    def owner_of(self, folder: str) -> str | None: ...
+
+
 class _File(NamedTuple):
     path: str
     usual_host: str
 
 
-def find(name: str, caller: Caller) -> Agent:
+def find(hosts: Hosts, name: str, caller: Caller) -> Agent:
     """One agent. A broken file is refused, and never gives way to a later folder's."""
-    found = _files(caller)
+    found = _files(hosts, caller)
     if name not in found:
         hint = suggest(name, found) or f" {how_to_add(caller)}"
         raise Refused(f"There is no agent {name!r:.80}.{hint}")
-    return _load(name, found[name])
+    return _load(hosts, name, found[name])
 
 
-def load(caller: Caller) -> tuple[list[Agent], list[str]]:
+def load(hosts: Hosts, caller: Caller) -> tuple[list[Agent], list[str]]:
     """Every usable agent, and a warning for each file that was left out."""
     agents, warnings = [], []
-    for name, file in sorted(_files(caller).items()):
+    for name, file in sorted(_files(hosts, caller).items()):
         try:
-            loaded = _load(name, file)
+            loaded = _load(hosts, name, file)
             with naming(file.path):
                 agents.append(hosts.get(loaded.host).review(loaded, caller))
         except Refused as refusal:
@@ -40,8 +57,8 @@ def load(caller: Caller) -> tuple[list[Agent], list[str]]:
     return agents, warnings
 
 
-def names(caller: Caller) -> list[str]:
-    return sorted(_files(caller))
+def names(hosts: Hosts, caller: Caller) -> list[str]:
+    return sorted(_files(hosts, caller))
 
 
 def how_to_add(caller: Caller) -> str:
@@ -58,14 +75,14 @@ def naming(path: str) -> Iterator[None]:
         raise Refused(f"{path} cannot be used: {refusal}") from None
 
 
-def _load(name: str, file: _File) -> Agent:
+def _load(hosts: Hosts, name: str, file: _File) -> Agent:
     with naming(file.path):
-        return agent.load(name, file.path, file.usual_host)
+        return agent.load(name, file.path, file.usual_host, hosts.NAMES)
 
 
-def _files(caller: Caller) -> dict[str, _File]:
+def _files(hosts: Hosts, caller: Caller) -> dict[str, _File]:
     found: dict[str, _File] = {}
-    for folder, host in _folders(caller):
+    for folder, host in _folders(hosts, caller):
         usual_host = host or hosts.owner_of(folder) or caller.host or hosts.DEFAULT
         entries = files.names_in(folder) if os.path.isdir(folder) else []
         # Sorted, so that scout/AGENT.md comes before scout.md.
@@ -82,7 +99,7 @@ def _files(caller: Caller) -> dict[str, _File]:
     return found
 
 
-def _folders(caller: Caller) -> Iterator[tuple[str, str | None]]:
+def _folders(hosts: Hosts, caller: Caller) -> Iterator[tuple[str, str | None]]:
     """In order of precedence, each with the host that it belongs to if that is known."""
     for folder in map(caller.path, caller.agent_dirs):
         if not os.path.isdir(folder):

@@ -2,6 +2,7 @@
 
 import click
 
+from broker import hosts
 from broker.cli import shell
 from mailbus.cli import common
 
@@ -10,10 +11,9 @@ _KEYS = "name description host model thinking auto_exit tools exclude_tools path
 
 def complete_agent(ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
     from broker.agents import roster
-    from broker.caller import Caller
 
-    caller = Caller(**shell.caller(ctx.params.get("agent_dirs") or ()))
-    return [name for name in roster.names(caller) if name.startswith(typed)]
+    caller = shell.caller(ctx.params.get("agent_dirs") or ())
+    return [name for name in roster.names(hosts, caller) if name.startswith(typed)]
 
 
 @click.command()
@@ -26,11 +26,10 @@ def agents(_mailbox: object, agent_dirs: tuple[str, ...], as_json: bool) -> None
     A file that cannot be used is left out, and named on standard error with the reason.
     """
     from broker.agents import roster
-    from broker.caller import Caller
     from mailbus.text import one_line
 
-    caller = Caller(**shell.caller(agent_dirs))
-    found, warnings = roster.load(caller)
+    caller = shell.caller(agent_dirs)
+    found, warnings = roster.load(hosts, caller)
     for warning in warnings:
         common.remark(warning)
     if not found:

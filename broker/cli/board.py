@@ -4,19 +4,20 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
+import msgspec
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from broker.delegation import texts
+from broker.delegation.protocol import Status
 from mailbus.cli import common
 from mailbus.text import duration, one_line
 
-Status = dict[str, Any]
-
 _REFRESH = 1.0
+_MAX_NOTES = 5
 # Most urgent first: the order of the live table.
 _LOOKS = {
     "needs you": ("!", "bold yellow"),
@@ -40,6 +41,7 @@ def print_once(statuses: Sequence[Status]) -> None:
         console.print(_table(statuses))
     else:
         common.write_table(_HEADINGS, [_cells(status) for status in statuses])
+    common.write_text("\n".join(_notes(statuses)))
 
 
 def watch(gather: Callable[[], list[Status]], as_json: bool) -> None:
@@ -56,8 +58,10 @@ def watch(gather: Callable[[], list[Status]], as_json: bool) -> None:
 def _follow_as_json(gather: Callable[[], list[Status]]) -> None:
     before: dict[str, Status] = {}
     while True:
-        now = {status["id"]: status for status in gather()}
-        common.write_json(status for key, status in now.items() if before.get(key) != status)
+        now = {status.id: status for status in gather()}
+        common.write_json(
+            msgspec.to_builtins(status) for key, status in now.items() if before.get(key) != status
+        )
         before = now
         time.sleep(_REFRESH)
 
@@ -68,14 +72,20 @@ def _live_view(statuses: list[Status]) -> RenderableType:
     urgency = {word: rank for rank, word in enumerate(_LOOKS)}
 
     def order(status: Status) -> tuple[int, float]:
-        if status["state"] in ("running", "queued", "unknown"):
-            return urgency[_word(status)], status["since"]
-        return len(urgency), -status["since"]
+        if status.state in ("running", "queued", "unknown"):
+            return urgency[_word(status)], status.since
+        return len(urgency), -status.since
 
     counts = Counter(map(_word, statuses))
     parts = [Text(f"{counts[word]} {word}", _LOOKS[word][1]) for word in _LOOKS if counts[word]]
     hint = Text("mailbus open ID goes to a window. Ctrl-C leaves.", style="dim")
-    return Group(Text(" · ").join(parts), hint, "", _table(sorted(statuses, key=order)))
+    return Group(
+        Text(" · ").join(parts),
+        hint,
+        "",
+        _table(sorted(statuses, key=order)),
+        *(Text(note, "yellow") for note in _notes(statuses)),
+    )
 
 
 def _table(statuses: Sequence[Status]) -> Table:
@@ -98,20 +108,26 @@ def _table(statuses: Sequence[Status]) -> Table:
 
 
 def _cells(status: Status) -> list[str]:
-    is_live = status["state"] in ("running", "unknown")
+    is_live = status.state in ("running", "unknown")
     return [
-        one_line(status["name"], 60),
+        one_line(status.name, 60),
         _word(status),
-        duration(time.time() - status["since"]),
-        status["id"][:8],
-        (is_live and status["window"]) or "",
-        one_line(" ".join(filter(None, (status["host"], status["model"]))), 60),
+        duration(time.time() - status.since),
+        status.id[:8],
+        (is_live and status.window) or "",
+        one_line(" ".join(filter(None, (status.host, status.pool or status.model))), 60),
     ]
 
 
+def _notes(statuses: Sequence[Status]) -> list[str]:
+    """What holds each one up, where that is more than a full house."""
+    held = [one for one in statuses if one.note and one.note != texts.WAITS_FOR_A_PLACE]
+    notes = [texts.notice(one, one.note or "") for one in held[:_MAX_NOTES]]
+    more = [f"{len(held) - _MAX_NOTES} more are held up."] if len(held) > _MAX_NOTES else []
+    return [*notes, *more, *(texts.needs_person(one) for one in statuses if one.question)]
+
+
 def _word(status: Status) -> str:
-    word: str = (
-        status["activity"] or (status["state"] == "done" and status["status"]) or status["state"]
-    )
+    word: str = status.activity or (status.state == "done" and status.status) or status.state
     spoken = {"waiting-for-person": "needs you", "closed-without-result": "closed without a result"}
     return spoken.get(word, word)

@@ -91,7 +91,7 @@ def _settings(caller: Caller) -> Iterator[Finding]:
 
 
 def _agents(caller: Caller) -> Iterator[Finding]:
-    agents, warnings = roster.load(caller)
+    agents, warnings = roster.load(hosts, caller)
     for warning in warnings:
         yield Finding("fault", "agents", warning, "Mend the file, or move it out of that folder.")
     for agent in agents:

@@ -4,32 +4,37 @@ from collections.abc import Callable
 from typing import Any
 
 import click
+import msgspec
 
 from broker.api.shell import Shell
 from broker.cli import shell as parent
 from broker.cli.agents import complete_agent
-from broker.cli.waiting import wait_and_print
-from broker.delegation import parameters, texts
-from broker.delegation.records import UnknownDelegation
+from broker.cli.waiting import deadline_after, wait_and_print
+from broker.delegation import naming, protocol, texts
+from broker.delegation.naming import UnknownDelegation
+from broker.delegation.protocol import Request, Status
+from broker.rpc.client import PATIENCE, BrokerSilent
 from mailbus.cli import common
-from mailbus.errors import Refused
+from mailbus.errors import Refused, TimedOut
 from mailbus.mailbox import Mailbox
 
 _LAUNCH_PATIENCE = 400.0  # A worktree of a large repository takes minutes.
+_LEAST_PATIENCE = 2.0
 
 _wait_option = click.option("--wait", is_flag=True, help="Wait for the answer and print that.")
 
 
 def _launch_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(parameters.OPTIONS):
-        flag, about = parameters.flag(option), f"{option.help}."
+    for option in reversed(protocol.launch_options()):
+        about = f"{option.help}."
         if option.type == "boolean":
-            both = f"{flag}/{parameters.flag(option, negated=True)}"
+            both = f"{option.flag()}/{option.flag(negated=True)}"
             command = click.option(both, default=None, help=about)(command)
         else:
             kind = common.Duration() if option.type == "number" else None
-            metavar = parameters.PLACEHOLDERS[option.name]
-            command = click.option(flag, type=kind, metavar=metavar, help=about)(command)
+            command = click.option(
+                option.flag(), type=kind, metavar=option.placeholder, help=about
+            )(command)
     return command
 
 
@@ -60,13 +65,16 @@ def delegate(
       git diff | mailbus delegate reviewer - --label parser
     """
     _check_timeout(wait, timeout)
-    asked["task"] = common.read_text(task, "task")
+    request = protocol.Delegate(task=common.read_text(task, "task"), **asked)
     shell, caller = Shell(mailbox), parent.caller(agent_dirs)
-    status = shell.call(
+    # The broker would refuse this too, but reaching it could replace a running delegate's.
+    naming.check_may_delegate(shell.records, shell.address, caller.env)
+    _connect(shell, shell.address, timeout)
+    status = shell.ask(
         shell.address,
-        "delegate",
+        protocol.DELEGATE,
+        request,
         patience=_LAUNCH_PATIENCE,
-        asked=asked,
         caller=caller,
         attend=wait,
     )
@@ -94,13 +102,14 @@ def resume(
     """
     _check_timeout(wait, timeout)
     shell = Shell(mailbox)
-    delegation = shell.find(delegation_id)
-    status = shell.call(
+    delegation = shell.find(delegation_id, to_change=True)
+    request = protocol.Resume(delegation.id, common.read_text(task, "task"))
+    _connect(shell, delegation.parent, timeout)
+    status = shell.ask(
         delegation.parent,
-        "resume",
+        protocol.RESUME,
+        request,
         patience=_LAUNCH_PATIENCE,
-        id=delegation.id,
-        task=common.read_text(task, "task"),
         caller=parent.caller(),
         attend=wait and delegation.parent == shell.address,
     )
@@ -122,33 +131,43 @@ def wait(
     answer is not "done".
     """
     shell = Shell(mailbox)
-    parents = {delegation.id: delegation.parent for delegation in map(shell.find, ids)}
-    wait_and_print(shell, parents, timeout=timeout, as_json=as_json, any_one=any_one)
+    parents = {Request(one.id, one.task.request_id): one.parent for one in map(shell.find, ids)}
+    wait_and_print(
+        shell, parents, deadline=deadline_after(timeout), as_json=as_json, any_one=any_one
+    )
 
 
 @click.command()
 @click.argument("ids", metavar="[ID...]", nargs=-1, shell_complete=parent.complete_id)
-@click.option("--all", "everything", is_flag=True, help="All of yours that run or have a window.")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="All of yours in this checkout that run or have a window.",
+)
 @common.json_option
 @common.pass_mailbox
 def close(mailbox: Mailbox, ids: tuple[str, ...], everything: bool, as_json: bool) -> None:
-    """End delegates and their windows. Their files stay."""
+    """End delegates, their windows and all that they started. Their files stay."""
     if bool(ids) == everything:
         raise click.UsageError("Give ids, or --all.")
     shell = Shell(mailbox)
     chosen, unknown = [], []
     for typed in ids:
         try:
-            delegation = shell.find(typed)
+            delegation = shell.find(typed, to_change=True)
             chosen.append((delegation.parent, delegation.id))
         except UnknownDelegation as error:
             unknown.append(str(error))
-    if everything and shell.records.ids_of(shell.address):
-        chosen = [(shell.address, one) for one in shell.persist(shell.address, "closable")]
-    for owner, delegation_id in chosen:
-        common.remark(shell.persist(owner, "close", id=delegation_id))
+    if everything and next(shell.records.of_parent(shell.address, shell.checkout), None):
+        closable = shell.ask(shell.address, protocol.CLOSABLE, protocol.Closable(shell.checkout))
+        chosen = [(shell.address, one) for one in closable]
+    for owner, key in chosen:
+        common.remark(shell.ask(owner, protocol.CLOSE, protocol.Close(key)))
         if as_json:
-            common.write_json(shell.persist(owner, "status", ids=[delegation_id]))
+            common.write_json(
+                msgspec.to_builtins(shell.ask(owner, protocol.STATUS, protocol.Look([key])))
+            )
     if unknown:
         raise Refused(" ".join(unknown))
     if not chosen:
@@ -160,14 +179,24 @@ def _check_timeout(wait: bool, timeout: float | None) -> None:
         raise click.UsageError("--timeout needs --wait. To stop the delegate too, use --deadline.")
 
 
-def _follow(
-    shell: Shell, status: dict[str, Any], wait: bool, timeout: float | None, as_json: bool
-) -> None:
+def _connect(shell: Shell, address: str, timeout: float | None) -> None:
+    """Until a broker has greeted us nothing is sent, so giving up then leaves nothing behind."""
+    try:
+        shell.connect(address, PATIENCE if timeout is None else max(timeout, _LEAST_PATIENCE))
+    except BrokerSilent as silence:
+        raise (Refused if timeout is None else TimedOut)(f"Nothing was sent. {silence}") from None
+
+
+def _follow(shell: Shell, status: Status, wait: bool, timeout: float | None, as_json: bool) -> None:
     if wait:
-        wait_and_print(shell, {status["id"]: status["parent"]}, timeout=timeout, as_json=as_json)
-    elif as_json:
-        common.write_json([status])
+        request = Request(status.id, status.request_id)
+        wait_and_print(
+            shell, {request: status.parent}, deadline=deadline_after(timeout), as_json=as_json
+        )
+        return
+    if as_json:
+        common.write_json([msgspec.to_builtins(status)])
     else:
-        common.write_text(status["id"])
-    if not wait and (status["state"] == "queued" or texts.how_to_watch(status)):
+        common.write_text(status.id)
+    if status.state == "queued" or texts.how_to_watch(status):
         common.remark(texts.started(status))

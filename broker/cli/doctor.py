@@ -18,11 +18,10 @@ def doctor(root: str | None, as_json: bool) -> None:
 
     Each finding comes with its fix. The exit code is 1 if there is a fault.
     """
-    from broker.caller import Caller
     from broker.cli.checks import examine
     from mailbus.text import one_line
 
-    findings = examine(Caller(**shell.caller()), root)
+    findings = examine(shell.caller(), root)
     if as_json:
         common.write_json(finding._asdict() for finding in findings)
     else:

@@ -14,17 +14,13 @@ def install(host: str) -> None:
 
     Its other settings stay as they are, and a second install changes nothing.
     """
-    from broker.caller import Caller
 
-    common.write_text("\n".join(hosts.part(host, "installation").install(Caller(**shell.caller()))))
+    common.write_text("\n".join(hosts.part(host, "installation").install(shell.caller())))
 
 
 @click.command()
 @click.argument("host", type=click.Choice(hosts.PROGRAMS))
 def uninstall(host: str) -> None:
     """Undo `install`. Your mail and agent files stay."""
-    from broker.caller import Caller
 
-    common.write_text(
-        "\n".join(hosts.part(host, "installation").uninstall(Caller(**shell.caller())))
-    )
+    common.write_text("\n".join(hosts.part(host, "installation").uninstall(shell.caller())))

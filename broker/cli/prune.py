@@ -1,20 +1,26 @@
 """`prune`."""
 
-import asyncio
+import os
+import re
 import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import dropwhile
 
 import click
 
-from broker.delegation.model import Delegation
+from broker.delegation import pruning
 from broker.delegation.records import Records
-from broker.workspace import worktree
+from broker.hosts import leftovers
+from broker.rpc import endpoint
+from mailbus import files
 from mailbus import prune as mail
-from mailbus import system
 from mailbus.cli import common
-from mailbus.holds import Holds
 from mailbus.mailbox import Mailbox
+from mailbus.store import Store
 
 _DAY = 86400
+_STAMP = re.compile(rb"\d{4}-\d\d-\d\d ")
 
 
 @click.command()
@@ -32,34 +38,56 @@ _DAY = 86400
 def prune(mailbox: Mailbox, days: float, dry_run: bool, as_json: bool) -> None:
     """Remove old read mail, closed addresses and finished delegations.
 
-    It never removes unread mail, an unanswered request, an open delegation, or a worktree
-    that has changes.
+    It never removes unread mail, an unanswered request, an open delegation, a result that nobody
+    has seen, or a worktree that has changes.
     """
-    store, records = mailbox.store, Records(mailbox.store)
-    every = (one for parent in records.parents() for one in records.ids_of(parent))
-    delegations = list(filter(None, map(records.load, every)))
-    old = [one for one in delegations if _is_over(one, time.time() - days * _DAY, dry_run)]
-    keep = {one.id for one in delegations} - {one.id for one in old}
-    ended = {task.request_id for one in old for task in one.tasks}
-    paths = list(mail.prune(store, days * _DAY, dry_run=dry_run, keep=keep, ended=ended))
-    for delegation in old:
-        paths.append(records.path(delegation.id))
+    store, records = mailbox.store, Records(mailbox.store, mailbox.warn)
+    cutoff = time.time() - days * _DAY
+    removed, unseen = pruning.prune(store, records, cutoff, dry_run=dry_run)
+    gone = {one.id for one in removed}
+    paths = [records.path(key) for key in gone]
+    paths += mail.prune(
+        store,
+        days * _DAY,
+        dry_run=dry_run,
+        keeps=lambda address: address not in gone and records.exists(address),
+        ended={task.request_id for one in removed for task in one.tasks},
+        is_in_use=lambda address: endpoint.running_broker(store, address) is not None,
+    )
+    for path in (*leftovers.stale(store, os.environ, cutoff), *_old_diagnostics(store, cutoff)):
+        paths.append(path)
         if not dry_run:
-            for task in delegation.tasks:
-                Holds(store, delegation.parent).forget(task.request_id)
-            records.remove(delegation)
+            files.remove_tree(path)
+    if _trim_log(log := store.own("broker.log"), cutoff, dry_run):
+        paths.append(log)
     if as_json:
         common.write_json({"path": path, "removed": not dry_run} for path in paths)
     elif dry_run:
         common.write_text("\n".join(paths))
     common.remark(f"{'Would remove' if dry_run else 'Removed'} {len(paths)} files and folders.")
+    if unseen:
+        ids = " ".join(one.id[:8] for one in unseen[:10])
+        common.remark(
+            f"Kept {len(unseen)} with an outcome that nobody has read: mailbus wait {ids}"
+        )
 
 
-def _is_over(delegation: Delegation, cutoff: float, dry_run: bool) -> bool:
-    place, tree = delegation.place, delegation.worktree
-    if delegation.is_open or (delegation.task.ended_at or cutoff) >= cutoff:
-        return False
-    if place and system.is_running(place.pid, place.started):
-        return False
-    step = worktree.is_untouched if dry_run else worktree.remove_if_untouched
-    return tree is None or asyncio.run(step(tree))
+def _old_diagnostics(store: Store, cutoff: float) -> Iterator[str]:
+    for folder in (store.own("relay", "bad"), store.own("damaged")):
+        yield from files.older_than(folder, cutoff)
+
+
+def _trim_log(path: str, cutoff: float, dry_run: bool) -> bool:
+    """Drop the entries from before the cutoff. It is done in place, as brokers have it open."""
+    oldest = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(max(0, cutoff))).encode()
+    with suppress(FileNotFoundError), open(path, "r+b") as log:
+        lines: Iterator[bytes] = log
+        recent = dropwhile(lambda line: not (_STAMP.match(line) and line[:19] > oldest), lines)
+        kept = b"".join(list(recent))
+        if len(kept) < log.tell():
+            if not dry_run:
+                log.seek(0)
+                log.write(kept)
+                log.truncate()
+            return True
+    return False

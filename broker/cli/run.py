@@ -27,6 +27,6 @@ def broker() -> None:
     It reads {"address": ...} as a line of standard input, prints its socket's path, and exits
     when it has nothing left to do.
     """
-    from broker.__main__ import main
+    from broker.server.startup import main
 
     main()

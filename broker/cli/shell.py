@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import click
 
-from broker.delegation.records import Records
+from broker.caller import Caller
 from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox
 
@@ -20,14 +19,16 @@ agents_option = click.option(
 )
 
 
-def caller(agent_dirs: Sequence[str] = ()) -> dict[str, Any]:
+def caller(agent_dirs: Sequence[str] = ()) -> Caller:
     try:
-        return {"cwd": os.getcwd(), "env": dict(os.environ), "agent_dirs": list(agent_dirs)}
+        return Caller(os.getcwd(), dict(os.environ), list(agent_dirs))
     except FileNotFoundError:
         raise Refused("The current folder no longer exists. Change to one that does.") from None
 
 
 def complete_id(ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
-    mailbox = Mailbox(ctx.params.get("address"), ctx.params.get("root"))
-    ids = Records(mailbox.store).current_ids(mailbox.address)
-    return [one for one in ids if one.startswith(typed)]
+    from broker.api.shell import Shell
+
+    shell = Shell(Mailbox(ctx.params.get("address"), ctx.params.get("root")))
+    current = shell.records.current(shell.address, shell.checkout)
+    return [one.id for one in current if one.id.startswith(typed)]

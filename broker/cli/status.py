@@ -1,12 +1,13 @@
 """`status` and `open`."""
 
 import os
-from typing import Any
 
 import click
+import msgspec
 
 from broker.api.shell import Shell
 from broker.cli import shell as parent
+from broker.delegation.protocol import Status
 from mailbus.cli import common
 from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox
@@ -14,7 +15,9 @@ from mailbus.mailbox import Mailbox
 
 @click.command()
 @click.argument("typed", metavar="[ID]", required=False, shell_complete=parent.complete_id)
-@click.option("--all", "everything", is_flag=True, help="Every session's, old ones too.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Every session's and checkout's, old ones too."
+)
 @click.option("--watch", is_flag=True, help="Keep a live table of the whole team on screen.")
 @common.json_option
 @common.pass_mailbox
@@ -23,22 +26,26 @@ def status(
 ) -> None:
     """Show who works, who is stuck and who needs you.
 
-    With no ID it shows your unfinished delegations and your latest 20.
+    With no ID it shows your unfinished delegations and your latest 20, in this checkout.
     """
     shell = Shell(mailbox)
     only = shell.find(typed) if typed else None
 
-    def gather() -> list[dict[str, Any]]:
-        if only:
-            return _statuses(shell, only.parent, [only.id])
+    def gather() -> list[Status]:
         records = shell.records
-        owners = records.parents() if everything or watch else [shell.address]
-        ids_of = records.ids_of if everything else records.current_ids
-        found = [one for owner in owners for one in _statuses(shell, owner, ids_of(owner))]
-        return sorted(found, key=lambda one: one["sent_at"])
+        if only:
+            return shell.statuses(only.parent, list(records.load_all([only.id])))
+        if everything:
+            listed = {owner: list(records.of_parent(owner)) for owner in records.parents()}
+        elif watch:
+            listed = {owner: records.current(owner) for owner in records.parents()}
+        else:
+            listed = {shell.address: records.current(shell.address, shell.checkout)}
+        found = [one for owner, its in listed.items() for one in shell.statuses(owner, its)]
+        return sorted(found, key=lambda one: one.sent_at)
 
     if as_json and not watch:
-        common.write_json(gather())
+        common.write_json(msgspec.to_builtins(gather()))
         return
     from broker.cli import board
 
@@ -47,21 +54,8 @@ def status(
     elif statuses := gather():
         board.print_once(statuses)
     else:
-        hint = "" if everything else " `mailbus status --all` shows every session's."
-        common.remark(f"There are no delegations.{hint}")
-
-
-def _statuses(shell: Shell, owner: str, ids: list[str]) -> list[dict[str, Any]]:
-    from broker.delegation import views
-
-    records = shell.records
-    delegations = list(filter(None, map(records.load, ids)))
-    # A broker is needed only where there is something to find out.
-    may_change = any(one.task.state() not in ("done", "closed") for one in delegations)
-    if may_change and (records.open_ids(owner) or shell.has_unread(owner)):
-        found: list[dict[str, Any]] = shell.persist(owner, "status", ids=ids)
-        return found
-    return [views.status(records, delegation) for delegation in delegations]
+        hint = "" if everything else " `mailbus status --all` shows every session's and checkout's."
+        common.remark(f"There are no delegations{'' if everything else ' here'}.{hint}")
 
 
 @click.command("open")
@@ -71,21 +65,18 @@ def open_window(mailbox: Mailbox, typed: str) -> None:
     """Switch to a delegate's window, attaching to tmux if need be."""
     import asyncio
 
-    from broker.placements import tmux
+    from broker.placements.place import Window
+    from broker.placements.window import WindowPlacement
 
     delegation = Shell(mailbox).find(typed)
     if delegation.pool:
         where = f"the node {delegation.node}" if delegation.node else "no node yet"
         raise Refused(f"{delegation.name} is on {where}. Its worker there prints the id to open.")
     place = delegation.place
-    if not (
-        place
-        and place.socket
-        and tmux.our_pane(place, delegation.id, asyncio.run(tmux.panes(place)))
-    ):
+    focus = isinstance(place, Window) and asyncio.run(WindowPlacement().focus(place, os.environ))
+    if not focus:
         raise Refused(
             f"{delegation.name} has no window. `mailbus wait {delegation.id[:8]}` prints its "
             "result, and `mailbus resume` reopens it."
         )
-    command, env = tmux.go_to(place, os.environ)
-    os.execve(command[0], command, env)
+    os.execve(focus.args[0], focus.args, focus.env)

@@ -3,104 +3,102 @@
 import sys
 import time
 from collections.abc import Mapping
-from typing import Any
+
+import msgspec
 
 from broker.api.shell import Shell
+from broker.api.waiter import Waiter
+from broker.cli.shell import caller
 from broker.delegation import texts
+from broker.delegation.protocol import Outcome, Request, Status
 from mailbus import text
 from mailbus.cli import common
 from mailbus.errors import TimedOut
 
 
+def deadline_after(timeout: float | None) -> float:
+    return time.monotonic() + (float("inf") if timeout is None else timeout)
+
+
 def wait_and_print(
     shell: Shell,
-    parents: Mapping[str, str],
+    parents: Mapping[Request, str],
     *,
-    timeout: float | None,
+    deadline: float,
     as_json: bool,
     any_one: bool = False,
 ) -> None:
-    """Print the outcome of each delegation in `parents`, in that order. Sets the exit code."""
-    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    left, all_done = dict(parents), True
+    """Print the outcome of each task in `parents`, in that order. Sets the exit code."""
+    left, all_done, progress = dict(parents), True, _Progress()
+    waiter = Waiter(shell, caller, progress.show)
     try:
         while left:
-            wanted = left if any_one else dict([next(iter(left.items()))])
-            if not (outcome := _next_outcome(shell, wanted, deadline)):
+            waited = waiter.first(left if any_one else dict([next(iter(left.items()))]), deadline)
+            progress.clear()
+            if not (waited and (outcome := waited.outcome)):
                 raise TimedOut(f"No result yet. {_how_to_go_on(left)}")
+            progress.remark_on(outcome)
             _print(outcome, as_json, named=len(parents) > 1)
-            if left.pop(outcome["id"]) == shell.address:
-                request_id = outcome["request_id"]
-                shell.persist(shell.address, "collected", id=outcome["id"], request_id=request_id)
-            all_done &= outcome["status"] == "done"
+            del left[Request(outcome.id, outcome.request_id)]
+            waiter.collect(outcome, waited.news)
+            all_done &= outcome.status == "done"
             if any_one:
                 break
     except KeyboardInterrupt:
+        progress.clear()
         common.remark(f"Stopped waiting, but the work goes on. {_how_to_go_on(left)}")
         raise
     if not all_done:
         sys.exit(common.EXIT_NOT_DONE)
 
 
-def _next_outcome(shell: Shell, parents: Mapping[str, str], deadline: float) -> Any:
-    groups: dict[str, list[str]] = {}
-    for delegation_id, parent in parents.items():
-        groups.setdefault(parent, []).append(delegation_id)
-    step = 1.0 if len(groups) == 1 else 0.05
-    progress = _Progress()
-    try:
-        while True:
-            for parent, ids in groups.items():
-                seconds = max(0, min(step, deadline - time.monotonic()))
-                attend = parent == shell.address
-                answer = shell.persist(parent, "wait", ids=ids, seconds=seconds, attend=attend)
-                if "outcome" in answer:
-                    return answer["outcome"]
-                progress.show(answer["waiting"])
-            if time.monotonic() >= deadline:
-                return None
-    finally:
-        progress.clear()
-
-
 class _Progress:
-    """One line on a terminal. Anywhere else, only that a person is needed."""
+    """What a person must know, once each. On a terminal, also one line on how it goes."""
 
     def __init__(self) -> None:
         self._on_terminal = sys.stderr is not None and sys.stderr.isatty()
-        self._asked_for_a_person = False
+        self._said: set[str] = set()
 
-    def show(self, status: Mapping[str, Any]) -> None:
-        name, elapsed = text.one_line(status["name"], 40), time.time() - status["since"]
-        if status["activity"] == "waiting-for-person" and not self._asked_for_a_person:
-            self._asked_for_a_person = True
-            self.clear()
-            common.remark(texts.needs_person(status["name"], status["id"]))
+    def show(self, status: Status) -> None:
+        self.remark_on(status)
         if self._on_terminal:
-            line = f"⇄ {name}: {status['activity'] or status['state']}, {text.duration(elapsed)}"
+            name, elapsed = text.one_line(status.name, 40), time.time() - status.since
+            line = f"⇄ {name}: {status.activity or status.state}, {text.duration(elapsed)}"
             print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+
+    def remark_on(self, status: Status) -> None:
+        remarks = [texts.notice(status, one) for one in status.notices]
+        if status.activity == "waiting-for-person":
+            remarks.append(texts.needs_person(status))
+        if status.note and status.note != texts.WAITS_FOR_A_PLACE:
+            remarks.append(texts.notice(status, status.note))
+        for remark in remarks:
+            if remark not in self._said:
+                self._said.add(remark)
+                self.clear()
+                common.remark(remark)
 
     def clear(self) -> None:
         if self._on_terminal:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _print(outcome: Mapping[str, Any], as_json: bool, *, named: bool) -> None:
+def _print(outcome: Outcome, as_json: bool, *, named: bool) -> None:
     if as_json:
-        common.write_json([outcome])
+        common.write_json([msgspec.to_builtins(outcome)])
         return
-    name = text.one_line(outcome["name"])
-    if outcome["status"] is None:
-        closed = outcome["state"] == "closed"
+    name = text.one_line(outcome.name)
+    if outcome.status is None:
+        closed = outcome.state == "closed"
         common.remark(f"{name} was closed." if closed else texts.closed_without_result(outcome))
         return
-    if named or outcome["status"] != "done":
-        common.remark(f"{name}, delegation {outcome['id']}: {outcome['status']}")
-    common.write_text(outcome["body"])
+    if named or outcome.status != "done":
+        common.remark(f"{name}, delegation {outcome.id}: {outcome.status}")
+    common.write_text(outcome.body or "")
     if remarks := texts.remarks(outcome):
         common.remark("\n".join(remarks))
 
 
-def _how_to_go_on(parents: Mapping[str, str]) -> str:
-    ids = " ".join(parents)
+def _how_to_go_on(requests: Mapping[Request, str]) -> str:
+    ids = " ".join(request.id for request in requests)
     return f"Wait again with `mailbus wait {ids}`, or end it with `mailbus close {ids}`."

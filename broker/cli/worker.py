@@ -2,6 +2,7 @@
 
 import click
 
+from broker import hosts
 from broker.cli import shell
 from broker.cli.agents import complete_agent
 from mailbus.cli import common
@@ -47,13 +48,12 @@ def worker(
       mailbus worker --pool builders --allow tester reviewer --jobs 4
     """
     from broker.agents import roster
-    from broker.caller import Caller
     from broker.pool import jobs, sweeper
     from mailbus.relay import access, names
 
     store, caller = Store(root), shell.caller(agent_dirs)
     names.check_name(pool, "pool")
-    agents = [roster.find(name, Caller(**caller)).name for name in (*allowed, *more)]
+    agents = [roster.find(hosts, name, caller).name for name in (*allowed, *more)]
     way_in = access.of_running_relay(store)
     from broker.pool.worker import Worker
     from mailbus.relay import connection

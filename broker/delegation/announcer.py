@@ -1,61 +1,74 @@
 """Tells a parent's conversation of each outcome, a single time."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
 from functools import partial
 
-from broker.delegation import texts, views
+from broker.delegation import events, texts, views
+from broker.delegation.attached import Attached
+from broker.delegation.book import Book
 from broker.delegation.model import Delegation, Task
+from broker.delegation.protocol import Request
 from broker.delegation.records import Records
 from mailbus import store, text
 from mailbus.mailbox import Mailbox
-from mailbus.session.conversation import Conversation
 from mailbus.session.turns import Item
 
 _MARKS = {"done": "✓", "failed": "✗", "stopped": "■"}
 
 
 class ResultAnnouncer:
-    def __init__(self, mailbox: Mailbox, save: Callable[[Delegation], None]) -> None:
-        self.conversation: Conversation | None = None
-        # Delegations whose outcome a command of this same session is waiting to print.
-        self.attended: Counter[str] = Counter()
-        self._mailbox, self._records, self._save = mailbox, Records(mailbox.store), save
+    def __init__(self, mailbox: Mailbox, book: Book, records: Records, attached: Attached) -> None:
+        self._mailbox, self._book, self._records, self._attached = mailbox, book, records, attached
+        self._attended: Counter[Request] = Counter()
 
-    async def announce(self, delegations: Iterable[Delegation]) -> None:
-        for delegation in list(delegations):
+    def attend(self, request: Request) -> None:
+        """A command of this same session waits to print the outcome, which is its showing."""
+        self._attended[request] += 1
+
+    async def leave(self, requests: set[Request]) -> None:
+        """Such a command has gone. What it did not collect goes to the conversation after all."""
+        self._attended -= Counter(requests)
+        for request in requests:
+            await self.announce(request)
+
+    async def announce_all(self) -> None:
+        for delegation in list(self._book.open.values()):
             for task in delegation.tasks:
-                if self._is_due(delegation, task):
-                    item = await self._item(delegation, task)
-                    if self.conversation is not None and self._is_due(delegation, task):
-                        told = partial(self.mark_told, delegation, task, item.key)
-                        self.conversation.add(item, told, at_once=True)
+                await self.announce(Request(delegation.id, task.request_id))
 
-    def mark_told(self, delegation: Delegation, task: Task, news: str) -> None:
-        if task.told != task.news:
-            task.told = news
-            self._save(delegation)
+    async def announce(self, request: Request) -> None:
+        """Hand an outcome to the conversation, if it is due there and not there yet."""
+        if not (task := self._due(request)):
+            return
+        item = await self._item(self._book.open[request.id], task)
+        conversation = self._attached.conversation
+        if conversation is not None and (still := self._due(request)) and still.news == item.key:
+            conversation.add(item, partial(self._stored, request, item.key), at_once=True)
 
-    def _is_due(self, delegation: Delegation, task: Task) -> bool:
-        return (
-            self.conversation is not None
-            and task.is_untold
-            and task.news not in self.conversation
-            and not self.attended[delegation.id]
-        )
+    def _stored(self, request: Request, news: str) -> None:
+        self._book.apply(request.id, events.Shown(request.request_id, news, to_parent=True))
+
+    def _due(self, request: Request) -> Task | None:
+        delegation, conversation = self._book.open.get(request.id), self._attached.conversation
+        task = delegation.find_task(request.request_id) if delegation else None
+        if conversation is None or task is None or self._attended[request]:
+            return None
+        return task if task.is_untold and task.news not in conversation else None
 
     async def _item(self, delegation: Delegation, task: Task) -> Item:
-        key, outcome = task.news, await views.outcome(self._records, delegation, task)
+        outcome = await views.outcome(self._records, delegation, task)
         name = text.one_line(delegation.name)
-        took = text.duration((task.ended_at or task.sent_at) - (task.launched_at or task.sent_at))
+        began_at = task.attempts[0].began_at if task.attempts else task.sent_at
+        took = text.duration((task.ended_at or began_at) - began_at)
         sent = f"{self._mailbox.folder}/sent"
         path = self._mailbox.store.find(task.request_id, [sent], thorough=False) or sent
         request = store.read_if_sound(path)
         hops = request.hops if request else 0  # A result adds no hop.
-        if not outcome["status"]:
+        if not outcome.status:
             headline = f"✗ {name} closed without a result after {took}"
-            return Item(key, texts.closed_without_result(outcome), headline, task.note, hops=hops)
+            whole = texts.closed_without_result(outcome)
+            return Item(task.news, whole, headline, outcome.screen or "", hops=hops)
         whole = texts.result(outcome, request.body if request else "(no longer there)", path)
-        headline = f"{_MARKS[outcome['status']]} {name} {outcome['status']} after {took}"
-        preview = text.printable(outcome["body"][:2000]).strip() or texts.NO_TEXT
-        return Item(key, whole, headline, preview, hops=hops)
+        headline = f"{_MARKS[outcome.status]} {name} {outcome.status} after {took}"
+        preview = text.printable((outcome.body or "")[:2000]).strip() or texts.NO_TEXT
+        return Item(task.news, whole, headline, preview, hops=hops)

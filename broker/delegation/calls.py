@@ -1,95 +1,130 @@
-"""The delegation calls of one connection to the broker, as the command line makes them."""
+"""The operations of `protocol`, as one client of the broker has them: a command, or a session."""
 
-import asyncio
-from collections import Counter
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable
 
+from broker.background import Tasks
 from broker.caller import Caller
-from broker.delegation import places, views
-from broker.delegation.model import Delegation
-from broker.delegation.parameters import LAUNCH
+from broker.delegation import events, protocol, texts, views
+from broker.delegation.book import now
+from broker.delegation.model import Delegation, Owner, Task
+from broker.delegation.protocol import Request, Status, Waited
 from broker.delegation.supervisor import Supervisor
 from broker.rpc.wire import Handler
-from mailbus.tools import read_arguments
+from mailbus.errors import Refused
+
+_OPENING_SECONDS = 10.0
+_CLOSING_SECONDS = 45.0
 
 
 class DelegationCalls:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
-        self._attended: set[str] = set()
-        self._has_left = False
+    """With `attend`, the caller is a command of the parent's own, and will print the outcome."""
 
-    def calls(self) -> dict[str, Handler]:
+    def __init__(
+        self, supervisor: Supervisor, keepalive_tasks: Tasks, is_crowded: Callable[[], bool]
+    ) -> None:
+        self._book, self._records = supervisor.book, supervisor.records
+        self._intake, self._inspector = supervisor.intake, supervisor.inspector
+        self._announcer, self._watcher = supervisor.announcer, supervisor.watcher
+        self._troubles, self._changed = supervisor.troubles, supervisor.changed
+        self._finish, self._is_crowded = keepalive_tasks.finish, is_crowded
+        self._attended: set[Request] = set()
+        self._has_left = False
+        self.was_turned_away = False
+
+    def handlers(self) -> dict[str, Handler]:
         return {
-            "delegate": self._delegate,
-            "resume": self._resume,
-            "status": self._supervisor.statuses,
-            "wait": self._wait,
-            "collected": self._collected,
-            "close": self._close,
-            "closable": self._closable,
-            "check": lambda: self._supervisor.keepalive_tasks.finish(self._supervisor.check()),
-            "hand_over": self._supervisor.starter.hand_over,
+            protocol.DELEGATE.name: self.delegate,
+            protocol.RESUME.name: self.resume,
+            protocol.CLOSE.name: self.close,
+            protocol.CLOSABLE.name: self.closable,
+            protocol.STATUS.name: self.status,
+            protocol.WAIT.name: self.wait,
+            protocol.TAKE_UP.name: self.take_up,
+            protocol.COLLECT.name: self.collect,
         }
 
-    def leave(self) -> None:
-        """The client has gone. What it did not collect goes to the conversation after all."""
+    async def leave(self) -> None:
         self._has_left = True
-        self._supervisor.announcer.attended -= Counter(self._attended)
-        self._supervisor.tell()
+        await self._announcer.leave(self._attended)
 
-    def _attend(self, delegation: Delegation) -> None:
-        if not self._has_left and delegation.id not in self._attended:
-            self._attended.add(delegation.id)
-            self._supervisor.announcer.attended[delegation.id] += 1
+    async def delegate(
+        self,
+        asked: protocol.Delegate,
+        caller: Caller,
+        attend: bool = False,
+        owner: Owner | None = None,
+    ) -> Status:
+        taking = self._intake.delegate(asked, caller, lambda r: self._attend(r, attend), owner)
+        return await self._receipt(await self._finish(taking))
 
-    async def _delegate(self, asked: dict[str, Any], caller: dict[str, Any], attend: bool) -> Any:
-        start = self._supervisor.starter.start(
-            read_arguments(LAUNCH, asked), Caller(**caller), self._attend if attend else None
-        )
-        return self._supervisor.receipt(await self._supervisor.keepalive_tasks.finish(start))
+    async def resume(self, asked: protocol.Resume, caller: Caller, attend: bool = False) -> Status:
+        taking = self._intake.resume(asked, caller, lambda r: self._attend(r, attend))
+        return await self._receipt(await self._finish(taking))
 
-    async def _resume(self, id: str, task: str, caller: dict[str, Any], attend: bool) -> Any:
-        resume = self._supervisor.starter.resume(
-            id, task, Caller(**caller), self._attend if attend else None
-        )
-        return self._supervisor.receipt(await self._supervisor.keepalive_tasks.finish(resume))
+    async def take_up(self, asked: protocol.Look, caller: Caller) -> list[str]:
+        return await self._finish(self._intake.take_up(caller, asked.ids))
 
-    async def _close(self, id: str) -> Any:
-        return await self._supervisor.keepalive_tasks.finish(
-            self._supervisor.close(self._supervisor.find(id))
-        )
+    async def status(self, asked: protocol.Look) -> list[Status]:
+        return await self._inspector.statuses(asked.ids)
 
-    async def _closable(self) -> list[str]:
-        """Those that are unfinished or still have a pane, queued ones first so that none starts."""
-        supervisor = self._supervisor
-        ids = supervisor.records.ids_of(supervisor.mailbox.address)
-        every = [supervisor.open.get(one) or supervisor.records.load(one) for one in ids]
-        delegations = [one for one in every if one and not one.task.closed]
-        present = await places.still_there(delegations)
-        return [one.id for one in reversed(delegations) if one.unfinished or one.id in present]
+    async def closable(self, asked: protocol.Closable) -> list[str]:
+        return await self._inspector.closable(asked.checkout)
 
-    async def _wait(self, ids: list[str], seconds: float, attend: bool) -> dict[str, Any]:
-        """The outcome of the first to have ended, or else after that long, how the first stands."""
-        supervisor = self._supervisor
+    async def close(self, asked: protocol.Close) -> str:
+        """Returns what happened, for whoever asked."""
+        self._watcher.learn_worker(self._book.require(asked.id))
+        self._watcher.scan()
+        before = self._book.require(asked.id)
+        self._book.apply(asked.id, events.Closed(now()))
+        await self._changed.within(_CLOSING_SECONDS, lambda: not self._is_being_ended(asked.id))
+        return texts.closed(before, self._troubles.of(asked.id))
 
-        def ended() -> list[str]:
-            return [i for i in ids if i not in supervisor.open or supervisor.open[i].task.has_ended]
+    async def wait(self, asked: protocol.Wait, attend: bool = False) -> Waited:
+        def ended() -> list[Request]:
+            return [one for one in asked.requests if self._has_outcome(one)]
 
-        for delegation_id in ids if attend else ():
-            self._attend(supervisor.find(delegation_id))
-        supervisor.bus.scan()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await supervisor.changed.until(ended)
-        if not ended():
-            return {"waiting": supervisor.status(supervisor.open[ids[0]])}
-        first = min(map(supervisor.find, ended()), key=lambda one: one.task.ended_at or 0)
-        return {"outcome": await views.outcome(supervisor.records, first, first.task)}
+        for request in asked.requests:
+            self._attend(request, attend)
+        self._watcher.scan()
+        self.was_turned_away = self._is_crowded()
+        if not await self._changed.within(0 if self.was_turned_away else asked.seconds, ended):
+            waiting = [self._inspector.status(*self._task(one)) for one in asked.requests]
+            return Waited(waiting=waiting, is_crowded=self.was_turned_away)
+        delegation, task = min(map(self._task, ended()), key=lambda pair: pair[1].ended_at or 0)
+        return Waited(await views.outcome(self._records, delegation, task), task.news)
 
-    def _collected(self, id: str, request_id: str) -> None:
-        delegation = self._supervisor.find(id)
-        for task in delegation.tasks:
-            if task.request_id == request_id and task.is_untold:
-                self._supervisor.announcer.mark_told(delegation, task, task.news)
+    def collect(self, asked: protocol.Collect) -> None:
+        request = asked.request
+        self._book.apply(request.id, events.Shown(request.request_id, asked.news, asked.as_parent))
+
+    def _attend(self, request: Request, attend: bool) -> None:
+        if attend and not self._has_left and request not in self._attended:
+            self._attended.add(request)
+            self._announcer.attend(request)
+
+    def _task(self, request: Request) -> tuple[Delegation, Task]:
+        delegation = self._book.require(request.id)
+        if not (task := delegation.find_task(request.request_id)):
+            raise Refused(f"{delegation.name} has no task {request.request_id!r:.80}.")
+        return delegation, task
+
+    def _has_outcome(self, request: Request) -> bool:
+        return self._task(request)[1].has_ended and not self._is_being_ended(request.id)
+
+    def _is_being_ended(self, key: str) -> bool:
+        """Whoever hears of a close or a deadline may count on its processes having gone."""
+        delegation = self._book.open.get(key)
+        is_due = delegation and (delegation.to_end == "everything" or delegation.to_remove_worktree)
+        return bool(is_due and not self._troubles.of(key))
+
+    async def _receipt(self, request: Request) -> Status:
+        """The status of a task just given, once it has started or is known to be held up."""
+
+        def status() -> Status:
+            return self._inspector.status(*self._task(request))
+
+        def is_decided() -> bool:
+            return self._task(request)[1].state != "queued" or status().note is not None
+
+        await self._changed.within(_OPENING_SECONDS, is_decided)
+        return status()

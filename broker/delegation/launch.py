@@ -1,4 +1,4 @@
-"""Everything before a window opens: the checks, the prompt, the command and the environment."""
+"""Everything before a process starts: the checks, the prompt, the command and the environment."""
 
 import os
 import re
@@ -7,19 +7,24 @@ import uuid
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from broker import hosts
+from msgspec import structs
+
 from broker.agents import roster
+from broker.agents.agent import Agent
 from broker.caller import Caller
 from broker.delegation import texts
 from broker.delegation.model import Delegation, Limits
+from broker.delegation.protocol import Delegate
 from broker.delegation.records import Records, Report
-from broker.delegation.spec import Launch, LaunchSpec
+from broker.delegation.spec import Hosts, Launch, LaunchSpec
 from broker.placements import tmux
+from broker.placements.place import MARK_VARIABLE, Order
 from broker.rpc import endpoint
 from broker.workspace import worktree
+from mailbus import settings, text
 from mailbus.envelope import check_body
 from mailbus.errors import Refused
-from mailbus.settings import Settings
+from mailbus.relay import names
 from mailbus.store import Store
 
 MAX_DEADLINE = 365 * 86400
@@ -29,7 +34,9 @@ _NOT_INHERITED = re.compile(
     "TMUX|TMUX_PANE|STY|WINDOW|WINDOWID|TERM|TERMCAP|TERM_PROGRAM.*|TERM_SESSION_ID|COLUMNS|LINES"
     "|(ITERM|KITTY|WEZTERM|ALACRITTY|GHOSTTY|ZELLIJ).*|GPG_TTY|SSH_TTY|PWD|OLDPWD|SHLVL|_"
     "|MAILBUS_(ADDRESS|ADDRESS_FROM|PROMPT_FILE|SOCKET|MODEL|THINKING)|PI_DELEGATE_(PARENT|AUTO_EXIT)"
+    f"|{MARK_VARIABLE}"
 )
+_FOR_A_POOLS_PARENT_TO_CHOOSE = ("agent", "task", "on", "label")
 
 
 @dataclass
@@ -37,32 +44,157 @@ class Plan:
     """How to start a delegate. It has the caller's environment, so it lives only in memory."""
 
     launch: Launch
-    target: tmux.Target | None
+    order: Order
     caller: Caller
 
-    @property
     def limit(self) -> int:
         """Read afresh, so that a change reaches tasks that are queued already."""
         try:
             return self.caller.settings.max_delegates
         except Refused:
-            return Settings().max_delegates
-
-    def for_launcher(self, delegation: Delegation) -> dict[str, Any]:
-        host = hosts.get(delegation.host)
-        return {
-            "args": host.wrap([str(arg) for arg in self.launch.args]),
-            "env": {str(name): str(value) for name, value in self.launch.env.items()},
-            "cwd": delegation.cwd,
-            "in_pane": self.target is not None,
-            "broker": endpoint.python_module("broker") if host.has_session else None,
-        }
+            return settings.Settings().max_delegates
 
 
-class Prepared(NamedTuple):
+class Draft(NamedTuple):
     delegation: Delegation
     prompt: str
-    plan: Plan
+
+
+class Planner:
+    """Nothing here changes anything, and each method raises Refused with the reason."""
+
+    def __init__(self, store: Store, records: Records, hosts: Hosts, parent: str) -> None:
+        self._store, self._records, self._hosts, self._parent = store, records, hosts, parent
+
+    async def draft(self, asked: Delegate, caller: Caller) -> Draft:
+        check_task(asked.task)
+        _check_options(asked)
+        key = str(uuid.uuid4())
+        blank = Delegation(
+            key,
+            self._parent,
+            asked.agent,
+            f"{asked.agent}-{asked.label or key[:8]}",
+            host="pool",
+            cwd="",
+            created_at=time.time(),
+            checkout=settings.checkout_of(caller.cwd),
+        )
+        if asked.on:
+            return Draft(structs.replace(blank, pool=_checked_pool(asked, caller)), "")
+        agent = await self._checked_agent(asked, caller)
+        has_session = self._hosts.get(agent.host).has_session
+        tree, cwd = None, _folder(asked.cwd, caller)
+        if asked.worktree:
+            path = self._store.own("worktrees", key)
+            tree, cwd = await worktree.plan(asked.worktree, path, caller)
+        delegation = structs.replace(
+            blank,
+            host=agent.host,
+            cwd=cwd,
+            has_session=has_session,
+            auto_exit=agent.auto_exit if asked.auto_exit is None else asked.auto_exit,
+            model=agent.model,
+            thinking=agent.thinking,
+            tools=agent.tools,
+            exclude_tools=agent.exclude_tools or None,
+            command=agent.command,
+            deadline=asked.deadline,
+            worktree=tree,
+        )
+        return Draft(delegation, texts.role(agent.body, delegation) if has_session else agent.body)
+
+    def limits_of(self, caller: Caller, delegation: Delegation) -> Limits:
+        """A parent's trust covers its own folder, and that folder in a worktree."""
+        folder = delegation.cwd
+        if tree := delegation.worktree:
+            folder = os.path.join(tree.repository, os.path.relpath(folder, tree.path))
+        is_trusted = caller.trusted and os.path.realpath(folder) == os.path.realpath(caller.cwd)
+        return Limits(
+            caller.host if is_trusted else None,
+            sandboxed=caller.workspace is not None,
+            read_only=bool(caller.host and self._hosts.get(caller.host).is_read_only(caller)),
+        )
+
+    async def check_can_take_up(self, delegation: Delegation, caller: Caller) -> None:
+        """The agent is the stored one, so a file that has been edited since changes nothing."""
+        agent = Agent(
+            delegation.agent,
+            self._records.path(delegation.id, "prompt.md"),
+            body="",
+            host=delegation.host,
+            model=delegation.model,
+            thinking=delegation.thinking,
+            tools=delegation.tools,
+            exclude_tools=delegation.exclude_tools,
+            command=delegation.command,
+        )
+        await self._hosts.get(delegation.host).check_credentials(agent, caller)
+
+    async def plan(self, delegation: Delegation, caller: Caller, limits: Limits) -> Plan:
+        """How to start a delegate, or to reopen one that has quit."""
+        host, identity = self._hosts.get(delegation.host), self._hosts.identity_variables()
+        inherited = {
+            name: value
+            for name, value in caller.env.items()
+            if not _NOT_INHERITED.fullmatch(name) and name not in identity
+        }
+        if program := caller.which("tmux"):
+            target = await tmux.locate(program, caller.env, inherited)
+        elif host.has_session:
+            raise Refused(f"A {host.name} delegate needs tmux 3.0 or later, which is not on PATH.")
+        else:
+            target = None
+        report = self._records.report_of(delegation.id) or Report()
+        prompt_file = self._records.path(delegation.id, "prompt.md")
+        spec = LaunchSpec(delegation, prompt_file, limits, report.session_file)
+        args, own_env = host.command(spec, caller)
+        env = inherited | own_env
+        env |= {
+            "PWD": delegation.cwd,
+            "PI_DELEGATE_PARENT": delegation.parent,
+            "PI_DELEGATE_AUTO_EXIT": "1" if delegation.auto_exit else "0",
+            "MAILBUS_ROOT": self._store.root,
+            "MAILBUS_ADDRESS": delegation.id,
+            "MAILBUS_PROMPT_FILE": prompt_file,
+            MARK_VARIABLE: delegation.id,
+        }
+        if host.has_session:
+            env["MAILBUS_SOCKET"] = endpoint.socket_path(self._store, delegation.id)
+        log = self._records.path(delegation.id, "screen.log")
+        command = self.first_command(delegation)
+        order = Order(delegation.id, delegation.name, command, delegation.cwd, log, target)
+        return Plan(Launch(delegation.agent, args, env), order, caller)
+
+    def first_command(self, delegation: Delegation) -> list[str]:
+        socket = endpoint.socket_path(self._store, self._parent)
+        return [*self._hosts.get(delegation.host).first_program(), socket]
+
+    def for_launcher(self, delegation: Delegation, plan: Plan) -> dict[str, Any]:
+        return {
+            "id": delegation.id,
+            "args": self._hosts.get(delegation.host).wrap([str(arg) for arg in plan.launch.args]),
+            "env": {str(name): str(value) for name, value in plan.launch.env.items()},
+            "cwd": delegation.cwd,
+            "root": self._store.root,
+            "in_pane": plan.order.tmux is not None,
+            "broker": endpoint.python_module("broker"),
+        }
+
+    async def _checked_agent(self, asked: Delegate, caller: Caller) -> Agent:
+        agent = roster.find(self._hosts, asked.agent, caller)
+        inherits = caller.host == agent.host
+        model = None if asked.model == "inherit" else asked.model or agent.model
+        thinking = asked.thinking.lower() if asked.thinking else agent.thinking
+        agent = replace(
+            agent,
+            model=model or (caller.model if inherits else None),
+            thinking=thinking or (caller.thinking if inherits else None),
+        )
+        try:
+            return await self._hosts.get(agent.host).check(agent, caller)
+        except Refused as refusal:
+            raise Refused(f"{agent.name} ({agent.path}) cannot be started: {refusal}") from None
 
 
 def check_task(task: str) -> None:
@@ -70,101 +202,28 @@ def check_task(task: str) -> None:
         raise Refused("The task is empty. Say what the delegate is to do.")
 
 
-def check_not_a_delegate(records: Records, address: str, caller: Caller) -> None:
-    if records.load(address) or records.load(caller.env.get("MAILBUS_ADDRESS", "")):
-        raise Refused("A delegate cannot delegate. Do the work here, or ask the parent.")
-
-
-async def prepare(store: Store, parent: str, asked: dict[str, Any], caller: Caller) -> Prepared:
-    """Check a new delegation, changing nothing."""
-    check_task(asked["task"])
-    check_options(asked)
-    agent = roster.find(asked["agent"], caller)
-    host = hosts.get(agent.host)
-    inherits = caller.host == agent.host
-    model = None if asked["model"] == "inherit" else asked["model"] or agent.model
-    thinking = asked["thinking"].lower() if asked["thinking"] else agent.thinking
-    agent = replace(
-        agent,
-        model=model or (caller.model if inherits else None),
-        thinking=thinking or (caller.thinking if inherits else None),
-    )
-    try:
-        agent = await host.check(agent, caller)
-    except Refused as refusal:
-        raise Refused(f"{agent.name} ({agent.path}) cannot be started: {refusal}") from None
-    delegation_id = str(uuid.uuid4())
-    delegation = Delegation(
-        delegation_id,
-        parent,
-        agent.name,
-        f"{agent.name}-{asked['label'] or delegation_id[:8]}",
-        agent.host,
-        _folder(asked["cwd"], caller),
-        time.time(),
-        agent.auto_exit if asked["auto_exit"] is None else asked["auto_exit"],
-        agent.model,
-        agent.thinking,
-        None if agent.tools is None else list(agent.tools),
-        list(agent.exclude_tools) if agent.exclude_tools else None,
-        list(agent.command) if agent.command else None,
-        asked["deadline"],
-    )
-    if asked["worktree"]:
-        path = store.own("worktrees", delegation_id)
-        delegation.worktree, delegation.cwd = await worktree.plan(asked["worktree"], path, caller)
-    prompt = texts.role(agent.body, delegation) if host.has_session else agent.body
-    return Prepared(delegation, prompt, await plan(store, delegation, caller))
-
-
-async def plan(store: Store, delegation: Delegation, caller: Caller) -> Plan:
-    """How to start a delegate, or to reopen one that has quit."""
-    host, records = hosts.get(delegation.host), Records(store)
-    identity = hosts.identity_variables()
-    inherited = {
-        name: value
-        for name, value in caller.env.items()
-        if not _NOT_INHERITED.fullmatch(name) and name not in identity
-    }
-    if program := caller.which("tmux"):
-        target = await tmux.locate(program, caller.env, inherited)
-    elif host.has_session:
-        raise Refused(f"A {host.name} delegate needs tmux 3.0 or later, which is not on PATH.")
-    else:
-        target = None
-    report = records.report_of(delegation.id) or Report()
-    prompt_file = records.path(delegation.id, "prompt.md")
-    limits = Limits(
-        caller.host if _is_trusted(delegation, caller) else None,
-        caller.workspace is not None,
-        caller.host is not None and hosts.get(caller.host).is_read_only(caller),
-    )
-    spec = LaunchSpec(delegation, prompt_file, limits, report.session_file)
-    args, own_env = host.command(spec, caller)
-    env = inherited | own_env
-    env |= {
-        "PWD": delegation.cwd,
-        "PI_DELEGATE_PARENT": delegation.parent,
-        "PI_DELEGATE_AUTO_EXIT": "1" if delegation.auto_exit else "0",
-        "MAILBUS_ROOT": store.root,
-        "MAILBUS_ADDRESS": delegation.id,
-        "MAILBUS_PROMPT_FILE": prompt_file,
-    }
-    if host.has_session:
-        env["MAILBUS_SOCKET"] = endpoint.socket_path(store, delegation.id)
-    return Plan(Launch(delegation.agent, args, env), target, caller)
-
-
-def check_options(asked: dict[str, Any]) -> None:
-    if asked["label"] and not _LABEL.fullmatch(asked["label"]):
+def _check_options(asked: Delegate) -> None:
+    if asked.label and not _LABEL.fullmatch(asked.label):
         raise Refused(
-            f"{asked['label']!r:.60} cannot be a label. Use up to 32 letters, digits, '_' or '-', "
+            f"{asked.label!r:.60} cannot be a label. Use up to 32 letters, digits, '_' or '-', "
             "starting with a letter or digit."
         )
-    if asked["cwd"] and asked["worktree"]:
+    if asked.cwd and asked.worktree:
         raise Refused("Give cwd or worktree, not both.")
-    if asked["deadline"] is not None and not 0 < asked["deadline"] <= MAX_DEADLINE:
+    if asked.deadline is not None and not 0 < asked.deadline <= MAX_DEADLINE:
         raise Refused("The deadline must be a number of seconds above 0, and at most a year.")
+
+
+def _checked_pool(asked: Delegate, caller: Caller) -> str:
+    for name, value in structs.asdict(asked).items():
+        is_so_anyway = value in (None, "") or (name == "auto_exit" and value)
+        if name not in _FOR_A_POOLS_PARENT_TO_CHOOSE and not is_so_anyway:
+            raise Refused(f"A pool takes only an agent, a task and a label. Leave out {name}.")
+    if caller.workspace:
+        raise Refused("This session is sandboxed, so its delegates work on this machine.")
+    if not asked.agent or asked.agent != text.one_line(asked.agent):
+        raise Refused(f"{asked.agent!r:.80} cannot be an agent's name.")
+    return names.check_name(asked.on or "", "pool")
 
 
 def _folder(typed: str | None, caller: Caller) -> str:
@@ -176,11 +235,3 @@ def _folder(typed: str | None, caller: Caller) -> str:
         if os.path.commonpath([os.path.realpath(folder), workspace]) != workspace:
             raise Refused(f"This session is sandboxed, so its delegates work inside {workspace}.")
     return folder
-
-
-def _is_trusted(delegation: Delegation, caller: Caller) -> bool:
-    """The parent's trust covers its own folder, and that folder in a worktree."""
-    folder = delegation.cwd
-    if tree := delegation.worktree:
-        folder = os.path.join(tree.repository, os.path.relpath(folder, tree.path))
-    return caller.trusted and os.path.realpath(folder) == os.path.realpath(caller.cwd)

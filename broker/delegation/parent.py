@@ -1,32 +1,60 @@
 """What a session has of delegation, as a parent."""
 
+from broker.background import Tasks
 from broker.caller import Caller
+from broker.delegation import texts
+from broker.delegation.attached import ParentHost
+from broker.delegation.calls import DelegationCalls
 from broker.delegation.operations import DelegationOperations
 from broker.delegation.supervisor import Supervisor
-from broker.session.connection import HostConnection
 from mailbus.session.conversation import Conversation
 
 
 class ParentSide:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
+    def __init__(self, supervisor: Supervisor, keepalive_tasks: Tasks) -> None:
+        self._supervisor, self._keepalive_tasks = supervisor, keepalive_tasks
+        self._book, self._attached = supervisor.book, supervisor.attached
+        self._person, self._announcer = supervisor.person, supervisor.announcer
+        self._intake, self._mailbox = supervisor.intake, supervisor.mailbox
 
-    def operations(self, host: HostConnection, caller_at_start: Caller) -> DelegationOperations:
-        return DelegationOperations(self._supervisor, host, caller_at_start)
+    def operations(self, host: ParentHost, caller_at_start: Caller) -> DelegationOperations:
+        calls = DelegationCalls(self._supervisor, self._keepalive_tasks, lambda: False)
+        return DelegationOperations(calls, self._supervisor, host, caller_at_start)
 
-    async def attach(self, conversation: Conversation, host: HostConnection) -> None:
-        await self._supervisor.attach(conversation, host)
+    async def attach(self, conversation: Conversation, host: ParentHost) -> None:
+        self._attached.conversation, self._attached.host = conversation, host
+        self._person.session_changed(for_another=False)
+        if any(one.queued and not one.pool for one in self._book.open.values()):
+            self._keepalive_tasks.start(self._take_up_queue(host))
+        await self._announcer.announce_all()
 
     def detach(self, *, for_another_session: bool) -> None:
-        self._supervisor.detach()
-
-    @property
-    def footer(self) -> str:
-        return self._supervisor.footer
+        self._attached.conversation = self._attached.host = None
+        tasks = (task for one in self._book.open.values() for task in one.tasks)
+        untold = [task.request_id for task in tasks if task.is_untold]
+        self._person.session_changed(for_another=for_another_session, untold=untold)
 
     @property
     def owes_news(self) -> bool:
-        return self._supervisor.owes_news
+        """Whether a result may yet come for the conversation. A stalled task's will not."""
+        return any(
+            task.is_untold or (task.announce and not task.has_ended)
+            for one in self._book.open.values()
+            if not self._intake.cannot_start(one)
+            for task in one.tasks
+        )
+
+    @property
+    def footer(self) -> str:
+        states = [one.task.state for one in self._book.open.values() if one.tasks]
+        parts = [f"{n} {word}" for word in ("running", "queued") if (n := states.count(word))]
+        return f"⇄ {' · '.join(parts)}" if parts else ""
 
     def farewell(self) -> str:
-        return self._supervisor.farewell()
+        names = [one.name for one in self._book.open.values() if one.tasks]
+        return texts.farewell(names, self._mailbox.address) if names else ""
+
+    async def _take_up_queue(self, host: ParentHost) -> None:
+        for remark in await self._intake.take_up(await host.caller()):
+            host.notify(remark, "warning")
+        self._supervisor.look()

@@ -1,84 +1,153 @@
-"""Delegations on disk. They hold no task text: that is in the mail.
+"""Delegations on disk. They hold no task text and no environment.
 
-.mailbus/delegations/<id>/record.json     written by the parent's broker
-                          activity.json   written by the delegate's
+.mailbus/delegations/<id>/delegation.json      written by the parent's broker
+                          activity.json        written by the delegate
                           prompt.md
-.mailbus/parents/<address>/all/<ms>-<id>  empty files, so that no listing reads a record
-                           open/<id>
+.mailbus/parents/<address>/all/<ms>-<id>[.<scope's digest>]   empty files, as an index
+                           open/<id>                          those with an effect that is due
 """
 
+import fcntl
 import os
 import time
-from dataclasses import asdict, dataclass, field
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
 
-from broker.delegation.model import Activity, Delegation, Place, Task
-from broker.workspace.worktree import Worktree
+import msgspec
+from msgspec import Struct
+
+from broker.delegation import machine, migrations
+from broker.delegation.model import Activity, Delegation
 from mailbus import files, ids
-from mailbus.addressing import MIN_PREFIX
-from mailbus.errors import Refused
-from mailbus.relay.offers import Offers
+from mailbus.errors import Refused, explain
+from mailbus.inbox import Warn
+from mailbus.records import RecordKind, typed
 from mailbus.store import Store
 
 RECENT = 20
 
+_FILE = "delegation.json"
+# A delegate that began under version 1 goes on reading its own file, so that is never rewritten.
+_VERSION_1_FILE = "record.json"
 
-@dataclass
-class Report:
+
+class Notice(Struct, frozen=True):
+    """Something for the person, and for no model."""
+
+    at: float
+    text: str
+
+
+class Report(Struct):
     """What a delegate says of itself."""
 
     activity: Activity = "starting"
-    since: float = field(default_factory=time.time)
+    since: float = msgspec.field(default_factory=time.time)
     session_file: str | None = None
     taken_over: bool = False
     exiting: bool = False
+    notices: tuple[Notice, ...] = ()
+
+    def add_notice(self, text: str) -> None:
+        self.notices = (*self.notices[-4:], Notice(time.time(), text))
+
+
+_DELEGATION = RecordKind("delegation record", typed(Delegation), [migrations.from_version_1])
+_REPORT = RecordKind("activity report", typed(Report))
 
 
 class Records:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    """A record that cannot be read is named through `warn`, and then counts as missing."""
+
+    def __init__(self, store: Store, warn: Warn) -> None:
+        self._store, self._warn = store, warn
 
     def path(self, delegation_id: str, *name: str) -> str:
         return self._store.own("delegations", delegation_id, *name)
 
+    def exists(self, address: str) -> bool:
+        """Whether an address is a delegate's, even one whose record has been damaged."""
+        return ids.is_uuid(address) and os.path.isdir(self.path(address))
+
+    def is_stored(self, delegation_id: str) -> bool:
+        return any(os.path.exists(self.path(delegation_id, n)) for n in (_FILE, _VERSION_1_FILE))
+
+    def stamp(self, delegation_id: str) -> int:
+        """A number that changes with each save."""
+        with suppress(OSError):
+            return os.stat(self.path(delegation_id, _FILE)).st_ctime_ns
+        return 0
+
     def load(self, delegation_id: str) -> Delegation | None:
         if not ids.is_uuid(delegation_id):
             return None
-        if (fields := files.read_record(self.path(delegation_id, "record.json"))) is None:
+        path = self.path(delegation_id, _FILE)
+        if not os.path.exists(path):
+            path = self.path(delegation_id, _VERSION_1_FILE)
+        try:
+            return _DELEGATION.read(path, self._warn)
+        except (Refused, PermissionError, IsADirectoryError) as error:
+            self._warn(explain(error))
             return None
-        fields["tasks"] = [Task(**task) for task in fields["tasks"]]
-        fields["place"] = fields["place"] and Place(**fields["place"])
-        fields["worktree"] = fields["worktree"] and Worktree(**fields["worktree"])
-        return Delegation(**fields)
 
-    def save(self, delegation: Delegation) -> None:
+    def load_all(self, delegation_ids: Iterable[str]) -> Iterator[Delegation]:
+        """Those that have a task."""
+        return (one for one in map(self.load, delegation_ids) if one and one.tasks)
+
+    def save(self, delegation: Delegation, *, durable: bool = True) -> None:
         """The marks go first and last, so that after a crash there is one too many at worst."""
-        open_mark, all_mark = self._marks(delegation)
-        for mark in (all_mark, open_mark) if delegation.is_open else (all_mark,):
-            if not os.path.exists(mark):
-                files.make_folder(os.path.dirname(mark))
-                os.close(files.create(mark))
-                files.sync_path(os.path.dirname(mark))
-        files.write_record(self.path(delegation.id, "record.json"), asdict(delegation))
-        if not delegation.is_open:
+        open_mark, all_mark, unscoped_mark = self._marks(delegation)
+        is_open = bool(machine.effects_of(delegation))
+        if not os.path.exists(unscoped_mark):
+            _create_mark(all_mark)
+        if is_open:
+            _create_mark(open_mark)
+        fields = msgspec.to_builtins(delegation)
+        _DELEGATION.write(self.path(delegation.id, _FILE), fields, durable=durable)
+        if not is_open:
             files.remove(open_mark)
+            files.remove(self.path(delegation.id, _VERSION_1_FILE))
 
     def remove(self, delegation: Delegation) -> None:
-        import shutil
-
-        shutil.rmtree(self.path(delegation.id), ignore_errors=True)
-        Offers(self._store).remove(delegation.id)
+        for name in (_VERSION_1_FILE, _FILE):
+            files.remove(self.path(delegation.id, name))
+        files.remove_tree(self.path(delegation.id))
         for mark in self._marks(delegation):
             files.remove(mark)
 
-    def report_of(self, delegation_id: str) -> Report | None:
+    def unmark_open(self, parent: str, delegation_id: str) -> None:
+        files.remove(self._store.own("parents", parent, "open", delegation_id))
+
+    @contextmanager
+    def locked(self, delegation_id: str) -> Iterator[bool]:
+        """Keeps `prune` and a further task apart. It never waits: it yields whether it locked."""
+        descriptor = None
         try:
-            fields = files.read_record(self.path(delegation_id, "activity.json"))
-        except Refused:
-            return None  # It is not synced, so a power cut can leave it empty.
-        return Report(**fields) if fields else None
+            descriptor = os.open(self.path(delegation_id), os.O_RDONLY)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_ours = True
+        except (FileNotFoundError, BlockingIOError):
+            is_ours = False
+        try:
+            yield is_ours
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
+
+    def report_of(self, delegation_id: str) -> Report | None:
+        with suppress(Refused, OSError):  # It only adds detail, so nothing fails for want of it.
+            return _REPORT.read(self.path(delegation_id, "activity.json"), self._warn)
+        return None
 
     def save_report(self, delegation_id: str, report: Report) -> None:
-        files.write_record(self.path(delegation_id, "activity.json"), asdict(report), durable=False)
+        with suppress(OSError):  # A full disk must not stop the work.
+            path = self.path(delegation_id, "activity.json")
+            _REPORT.write(path, msgspec.to_builtins(report), durable=False)
+
+    def every_id(self) -> list[str]:
+        return files.names_in(self._store.own("delegations"))
 
     def parents(self) -> list[str]:
         return sorted(files.names_in(self._store.own("parents")))
@@ -86,39 +155,34 @@ class Records:
     def open_ids(self, parent: str) -> list[str]:
         return files.names_in(self._store.own("parents", parent, "open"))
 
-    def ids_of(self, parent: str) -> list[str]:
-        """Oldest first."""
-        marks = files.names_in(self._store.own("parents", parent, "all"))
-        return [mark.partition("-")[2] for mark in sorted(marks)]
+    def of_parent(self, parent: str, checkout: str | None = None) -> Iterator[Delegation]:
+        """Newest first. With a checkout, only those that are listed there."""
+        marks = sorted(files.names_in(self._store.own("parents", parent, "all")), reverse=True)
+        named = (mark.partition("-")[2].partition(".") for mark in marks)
+        ours = ("", _digest(checkout or ""))
+        found = self.load_all(one for one, _, digest in named if not checkout or digest in ours)
+        return (one for one in found if not checkout or one.scope in ("", checkout))
 
-    def current_ids(self, parent: str) -> list[str]:
+    def current(self, parent: str, checkout: str | None = None) -> list[Delegation]:
         """The open ones and the latest few, oldest first."""
-        every, still_open = self.ids_of(parent), set(self.open_ids(parent))
-        return [one for one in every[:-RECENT] if one in still_open] + every[-RECENT:]
+        latest = {one.id: one for one in islice(self.of_parent(parent, checkout), RECENT)}
+        older = self.load_all(set(self.open_ids(parent)) - latest.keys())
+        found = [*latest.values(), *(d for d in older if not checkout or d.scope in ("", checkout))]
+        return sorted(found, key=lambda one: one.created_at)
 
-    def find(self, typed: str, parent: str) -> Delegation:
-        """By its id, by the first 8 or more characters of that, or by a current one's name."""
-        typed = typed.strip()
-        if exact := self.load(typed.lower()):
-            return exact
-        current = filter(None, map(self.load, self.current_ids(parent)))
-        matches = [one for one in current if one.name == typed]
-        if not matches and len(typed) >= MIN_PREFIX:
-            every = files.names_in(self._store.own("delegations"))
-            prefixed = (one for one in every if one.startswith(typed.lower()))
-            matches = list(filter(None, map(self.load, prefixed)))
-        if len(matches) == 1:
-            return matches[0]
-        if matches:
-            choices = " or ".join(one.id for one in matches)
-            raise Refused(f"{typed!r} could be {choices}. Use the id.")
-        raise UnknownDelegation(f"There is no delegation {typed!r:.80}.")
-
-    def _marks(self, delegation: Delegation) -> tuple[str, str]:
+    def _marks(self, delegation: Delegation) -> tuple[str, str, str]:
         folder = self._store.own("parents", delegation.parent)
-        stamp = f"{int(delegation.created_at * 1000):015d}"
-        return f"{folder}/open/{delegation.id}", f"{folder}/all/{stamp}-{delegation.id}"
+        unscoped = f"{folder}/all/{int(delegation.created_at * 1000):015d}-{delegation.id}"
+        scoped = f"{unscoped}.{_digest(delegation.scope)}" if delegation.scope else unscoped
+        return f"{folder}/open/{delegation.id}", scoped, unscoped
 
 
-class UnknownDelegation(Refused):
-    pass
+def _digest(scope: str) -> str:
+    return f"{zlib.crc32(os.fsencode(scope)):08x}"
+
+
+def _create_mark(path: str) -> None:
+    if not os.path.exists(path):
+        files.make_folder(os.path.dirname(path))
+        os.close(files.create(path))
+        files.sync_path(os.path.dirname(path))

@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from broker.delegation.parameters import OPTIONS, PLACEHOLDERS, flag
+from broker.delegation.protocol import launch_options
 from mailbus.errors import Refused, suggest
 
-_VALUED = {flag(option): option for option in OPTIONS if option.type != "boolean"}
+_VALUED = {option.flag(): option for option in launch_options() if option.type != "boolean"}
 _SWITCHES = {
-    flag(option, negated=negated): (option, not negated)
-    for option in OPTIONS
+    option.flag(negated=negated): (option, not negated)
+    for option in launch_options()
     if option.type == "boolean"
     for negated in (False, True)
 }
@@ -20,7 +20,7 @@ _FLAG = re.compile(r"\s*(--[^\s=]*)(=?)")
 USAGE = " ".join(
     [
         "/delegate AGENT",
-        *(f"[{name} {PLACEHOLDERS[option.name]}]" for name, option in _VALUED.items()),
+        *(f"[{name} {option.placeholder}]" for name, option in _VALUED.items()),
         f"[{' | '.join(_SWITCHES)}] TASK",
     ]
 )
@@ -72,7 +72,7 @@ def _read_head(line: str) -> tuple[dict[str, Any], str]:
             key = "agent"
         word = _WORD.match(line, at)
         if key != "agent" and (word is None or (word[3] or "").startswith("--")):
-            raise Refused(f"{name} needs a value: {name} {PLACEHOLDERS[key]}")
+            raise Refused(f"{name} needs a value: {name} {_VALUED[name].placeholder}")
         if word is None:
             return arguments, ""
         arguments[key], at = word[word.lastindex or 0], word.end()

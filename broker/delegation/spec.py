@@ -1,7 +1,10 @@
 """What delegation tells a host about a launch, and what listeners may add to it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from broker.agents import roster
+from broker.agents.agent import Agent
+from broker.caller import Caller
 from broker.delegation.model import Delegation, Limits
 
 LAUNCH = "session:launch"
@@ -25,3 +28,28 @@ class Launch:
     @property
     def agent(self) -> str:
         return self._agent
+
+
+class DelegateHost(Protocol):
+    """What delegation needs of an agent program. `broker.hosts.base.Host` explains each."""
+
+    name: str
+    has_session: bool
+    hides_drafts: bool
+
+    async def check(self, agent: Agent, caller: Caller) -> Agent: ...
+    async def check_credentials(self, agent: Agent, caller: Caller) -> None: ...
+    def is_read_only(self, caller: Caller) -> bool: ...
+    def command(self, spec: LaunchSpec, caller: Caller) -> tuple[list[str], dict[str, str]]: ...
+    def wrap(self, args: list[str]) -> list[str]: ...
+    def first_program(self) -> list[str]: ...
+    def asks_before_starting(self, caller: Caller) -> bool: ...
+
+
+class AnyHost(DelegateHost, roster.AgentHost, Protocol):
+    pass
+
+
+class Hosts(roster.Hosts, Protocol):
+    def get(self, name: str) -> AnyHost: ...
+    def identity_variables(self) -> set[str]: ...

@@ -1,276 +1,158 @@
-"""Watches over one parent's delegations until each has an outcome."""
+"""One parent's delegations: wires the parts together, and has each effect carried out."""
 
 import asyncio
-import time
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from typing import assert_never
 
 from broker.background import Signal, Tasks
-from broker.delegation import places, texts, views
+from broker.delegation import events, machine
 from broker.delegation.announcer import ResultAnnouncer
-from broker.delegation.model import Delegation, Place, Task
+from broker.delegation.attached import Attached
+from broker.delegation.book import Book
+from broker.delegation.cleaner import Cleaner
+from broker.delegation.effect_runner import EffectRunner, Troubles
+from broker.delegation.inspector import Inspector
+from broker.delegation.intake import Intake
+from broker.delegation.launch import Planner
+from broker.delegation.model import Delegation
+from broker.delegation.person import PersonNotices
+from broker.delegation.protocol import Request
 from broker.delegation.records import Records
+from broker.delegation.spec import Hosts
 from broker.delegation.starter import Starter
-from broker.placements import tmux
-from broker.pool.remote import Remote
-from broker.session.connection import HostConnection
-from broker.workspace import worktree
+from broker.delegation.watcher import Watcher
+from broker.placements.every import Placements
+from broker.placements.launchers import Launchers
+from broker.placements.place import Process
 from mailbus import hooks
-from mailbus.envelope import STATUSES
 from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox
-from mailbus.processes import process_exit
-from mailbus.session.conversation import Conversation
 
-POLL = 5.0
-_RETRY = 0.25
+_LOOK_EVERY = 2.0
 
 
 class Supervisor:
     def __init__(
-        self,
-        mailbox: Mailbox,
-        bus: hooks.Bus,
-        keepalive_tasks: Tasks,
-        on_change: Callable[[], None],
+        self, mailbox: Mailbox, bus: hooks.Bus, hosts: Hosts, on_change: Callable[[], None]
     ) -> None:
-        self.mailbox, self.bus, self.keepalive_tasks = mailbox, bus, keepalive_tasks
-        self.records = Records(mailbox.store)
-        self.open: dict[str, Delegation] = {}
-        self.connection: HostConnection | None = None
-        self.changed = Signal()
-        self.announcer = ResultAnnouncer(mailbox, self.save)
-        self.starter = Starter(self)
-        self._on_change = on_change
-        self._background_tasks = Tasks(mailbox.warn)
-        self._exit_watches: dict[tuple[str, int], asyncio.Task[None]] = {}
-        self._poll: asyncio.TimerHandle | None = None
-        self._checking = asyncio.Lock()
-        self._unreachable: set[str] = set()
-        self._told_needs_person: dict[str, float] = {}
-        self.remote = Remote(self)
-        bus.on(hooks.INBOUND, self._take_result)
-
-    def recover(self) -> None:
-        """Pick up where the address's last broker ended."""
-        for delegation_id in self.records.open_ids(self.mailbox.address):
-            try:
-                if delegation := self.records.load(delegation_id):
-                    self.open[delegation.id] = delegation
-            except Refused as refusal:
-                self.mailbox.warn(str(refusal))
-        self.open = dict(sorted(self.open.items(), key=lambda pair: pair[1].created_at))
-        for delegation in list(self.open.values()):
-            if delegation.task.state() == "queued" and not delegation.pool:
-                self.never_started(delegation, "its broker was killed while it was queued.")
-        self._follow_up()
-
-    async def attach(self, conversation: Conversation, connection: HostConnection) -> None:
-        self.announcer.conversation, self.connection = conversation, connection
-        await self.announcer.announce(self.open.values())
-
-    def detach(self) -> None:
-        self.announcer.conversation = self.connection = None
-
-    @property
-    def running(self) -> list[Delegation]:
-        return [one for one in self.open.values() if one.task.state() == "running"]
-
-    @property
-    def running_here(self) -> list[Delegation]:
-        return [one for one in self.running if not one.pool]
+        store, parent, warn = mailbox.store, mailbox.address, mailbox.warn
+        self.mailbox, self.hosts, self._on_change = mailbox, hosts, on_change
+        self.changed = changed = Signal()
+        self.records = records = Records(store, warn)
+        self.book = book = Book(records, parent, warn, self._stepped)
+        self.attached = attached = Attached()
+        self.troubles = Troubles(changed)
+        self.launchers = Launchers(changed)
+        placements = Placements(store, self.launchers)
+        self._planner = planner = Planner(store, records, hosts, parent)
+        self._starter = starter = Starter(
+            book, records, planner, placements, self.launchers, self.troubles, changed
+        )
+        self._cleaner = Cleaner(book, placements, mailbox)
+        self.watcher = Watcher(book, records, placements, bus)
+        self.intake = Intake(
+            mailbox, bus, book, records, planner, starter, placements.pool, attached, changed
+        )
+        self.inspector = Inspector(
+            mailbox, book, records, placements, starter, self.watcher, changed
+        )
+        self.announcer = ResultAnnouncer(mailbox, book, records, attached)
+        self.person = PersonNotices(mailbox, attached)
+        self._effects = EffectRunner(self._perform, self.troubles, Tasks(warn))
+        self._next_look: asyncio.TimerHandle | None = None
 
     @property
     def needs_a_broker(self) -> bool:
-        """A session's results can wait on disk for it. A shell's have only us to see to them."""
-        return self.starter.is_busy or any(not one.task.announce for one in self.running_here)
-
-    @property
-    def owes_news(self) -> bool:
-        return any(one.task.announce for one in self.open.values())
-
-    @property
-    def footer(self) -> str:
-        queued = len(self.starter.queue) + sum(not one.node for one in self.remote.unfinished)
-        counts = {"running": len(self.running), "queued": queued}
-        parts = [f"{count} {word}" for word, count in counts.items() if count]
-        return f"⇄ {' · '.join(parts)}" if parts else ""
-
-    def farewell(self) -> str:
-        if not self.open:
-            return ""
-        names = ", ".join(one.name for one in self.open.values())
-        return (
-            f"The results of {names} stay with the session that asked, {self.mailbox.address}. "
-            "Resume it to get them, or see `mailbus status --all`."
+        if self.book.unsaved or self._starter.holds_plans:
+            return True
+        return any(
+            self._cannot_wait(delegation, effect)
+            for delegation in self.book.open.values()
+            for effect in machine.effects_of(delegation)
         )
 
-    def find(self, typed: str) -> Delegation:
-        delegation = self.records.find(typed, self.mailbox.address)
-        if delegation.parent != self.mailbox.address:
-            raise Refused(f"Delegation {delegation.id} belongs to {delegation.parent}.")
-        return self.open.get(delegation.id, delegation)
-
-    def save(self, delegation: Delegation) -> None:
-        """Record a change, and then act on it. On a full disk it still holds in memory."""
-        self.open[delegation.id] = delegation
-        try:
-            self.records.save(delegation)
-            if not delegation.is_open:
-                del self.open[delegation.id]
-                self._told_needs_person.pop(delegation.id, None)
-        finally:
-            self._follow_up()
-
-    def never_started(self, delegation: Delegation, reason: str) -> None:
-        for task in delegation.unfinished:
-            task.status, task.note = "failed", texts.NEVER_STARTED.format(reason)
-            task.ended_at = time.time()
-        self.save(delegation)
-
-    def status(self, delegation: Delegation) -> dict[str, Any]:
-        reachable = delegation.id not in self._unreachable and not self.remote.is_silent(delegation)
-        return views.status(self.records, delegation, reachable=reachable)
-
-    def receipt(self, delegation: Delegation) -> dict[str, Any]:
-        """The status of a task just given. If its window would not open, that is a refusal."""
-        task = delegation.task
-        if task.status and task.launched_at is None:
-            self.announcer.mark_told(delegation, task, task.news)
-            raise Refused(task.note)
-        return self.status(delegation)
-
-    async def statuses(self, ids: list[str]) -> list[dict[str, Any]]:
-        await self.check()
-        found = (self.open.get(one) or self.records.load(one) for one in ids)
-        return [self.status(delegation) for delegation in found if delegation]
-
-    async def close(self, delegation: Delegation) -> str:
-        """Returns what happened, for whoever asked."""
-        await self.starter.withdraw(delegation)
-        self.bus.scan()
-        delegation = self.find(delegation.id)
-        if delegation.pool:
-            self.remote.withdraw(delegation)
-        was_closed = delegation.task.closed
-        for task in [*delegation.unfinished, delegation.task]:
-            task.closed, task.ended_at = True, task.ended_at or time.time()
-        self.save(delegation)
-        # Even if it was closed before: the broker may have died between recording and acting.
-        if delegation.place:
-            await places.end(delegation.place, delegation.id)
-        if was_closed:
-            return f"Delegation {delegation.id} was closed already."
-        tree = delegation.worktree
-        kept = tree and not await worktree.remove_if_untouched(tree)
-        remark = f" Its worktree has changes, and stays at {tree.path}." if tree and kept else ""
-        return f"Closed {delegation.name}, delegation {delegation.id}.{remark}"
-
-    async def check(self) -> None:
-        """Ask tmux once, and scan, before declaring anyone gone."""
-        async with self._checking:
-            self.bus.scan()
-            self.remote.check()
-            looked_for = [(one, one.task, one.place) for one in self.running]
-            sightings = await places.survey(self.running)
-            self._unreachable = {one for one, seen in sightings.items() if seen == "unknown"}
-            gone = [
-                delegation
-                for delegation, task, place in looked_for
-                if sightings.get(delegation.id) == "gone"
-                and (delegation.task, delegation.place) == (task, place)
-            ]
-            # Again, because a delegate may have replied just before it went.
-            if gone and not self.bus.scan_results():
-                self._check_after(_RETRY)
-            else:
-                await asyncio.gather(*map(self._declare_gone, gone))
-            self._tell_who_needs_a_person()
-            self.remote.follow()
-        self.starter.advance()
-
-    def _take_result(self, inbound: hooks.Inbound) -> None:
-        reply = inbound.envelope
-        if reply.kind != "reply":
-            return
-        key = reply.sender.partition("@")[0]
-        delegation = self.open.get(key) or self.records.load(key)
-        if delegation is None or delegation.parent != self.mailbox.address:
-            return
-        if delegation.pool and self.remote.takes(delegation, reply):
-            inbound.handled = True
-            return
-        answered: list[Task] = delegation.answered_by(reply.sender, reply.in_reply_to)
-        for task in answered:
-            task.status = reply.status if reply.status in STATUSES else "done"
-            task.envelope, task.ended_at = inbound.path, time.time()
-        for task in answered[:-1]:
-            task.told = task.news  # One reply to several tasks is shown once, under the last.
-        # Not only the newly answered: a broker may have died between recording and acknowledging.
-        if any(task.envelope == inbound.path for task in delegation.tasks):
-            self.save(delegation)
-            inbound.handled = True
-
-    async def _declare_gone(self, delegation: Delegation) -> None:
-        place, latest = delegation.place, delegation.task
-        if not delegation.unfinished or self.starter.reopen(delegation):
-            return
-        screen = await places.last_lines(self.records, delegation)
-        if delegation.task is not latest or not delegation.unfinished:
-            return
-        for task in delegation.unfinished:
-            task.vanished, task.note, task.ended_at = True, screen, time.time()
-        self.save(delegation)
-        if place:
-            with suppress(tmux.Unreachable):
-                await places.end(place, delegation.id)
-
-    def _tell_who_needs_a_person(self) -> None:
-        for delegation in self.running if self.connection else ():
-            report = views.activity(self.records, delegation)
-            is_new = self._told_needs_person.get(delegation.id) != report.since
-            if self.connection and report.activity == "waiting-for-person" and is_new:
-                self._told_needs_person[delegation.id] = report.since
-                self.connection.notify(
-                    texts.needs_person(delegation.name, delegation.id), "warning"
-                )
-
-    def _follow_up(self) -> None:
-        """Make the watches, the poll, the queue and the conversation agree with the records."""
-        places_now = {(one.id, one.place.pid): one.place for one in self.running if one.place}
-        for key in self._exit_watches.keys() - places_now.keys():
-            self._exit_watches.pop(key).cancel()
-        for key in places_now.keys() - self._exit_watches.keys():
-            self._exit_watches[key] = self._background_tasks.start(
-                self._notice_exit(places_now[key])
-            )
-        if places_now:
-            self._check_after(POLL)
-        self.remote.follow()
-        self.starter.advance()
-        self.tell()
+    def look(self) -> None:
+        """See to what gives no event: a disk with room again, a new limit, a delegate's report."""
+        self.book.save_missing()
+        self._starter.advance()
+        for delegation in list(self.book.open.values()) if self.attached.host else ():
+            for task in delegation.running[-1:]:
+                self.person.pass_on(self.inspector.status(delegation, task))
         self.changed.fire()
         self._on_change()
 
-    async def _notice_exit(self, place: Place) -> None:
-        await process_exit(place.pid, place.started or "")
-        self._check_after(0)
+    async def hand_over(self, pid: int, finished: str, *, has_room: bool) -> str:
+        """Give a process its plan. One that has finished a delegation may serve another."""
+        if not finished:
+            return await self.launchers.hand_over(pid)
+        self.watcher.scan()
+        delegation = self.book.require(finished)
+        if not (has_room and isinstance(place := delegation.place, Process) and place.pid == pid):
+            raise Refused("There is nothing more to run.")
+        freed = self.book.apply(finished, events.Freed(place), must_save=True)
+        if freed is None or freed.place:
+            raise Refused("Its last delegation still holds this process.")
+        asyncio.get_running_loop().call_soon(self._on_change)  # A spare keeps no broker alive.
+        return await self.launchers.hand_over(pid, self._planner.first_command(delegation))
 
-    def tell(self) -> None:
-        if self.announcer.conversation is not None:
-            self._background_tasks.start(self.announcer.announce(self.open.values()))
+    def _cannot_wait(self, delegation: Delegation, effect: events.Effect) -> bool:
+        """A session's results, and a pool's, can wait on disk. A shell's have only us."""
+        match effect:
+            case events.Start():
+                return bool(delegation.pool) and self.person.has_moved_on
+            case events.Announce(request_id):
+                return self.person.has_moved_on and not self.person.has_heard_of(request_id)
+            case events.Watch():
+                is_a_shells = not (delegation.pool or delegation.task.announce)
+                return is_a_shells or self.person.has_moved_on
+            case _:
+                return True
 
-    def _check_after(self, seconds: float) -> None:
-        loop = asyncio.get_running_loop()
-        if self._poll and self._poll.when() <= loop.time() + seconds:
-            return
-        if self._poll:
-            self._poll.cancel()
-        self._poll = loop.call_later(seconds, self._on_poll)
+    async def _perform(self, key: str, effect: events.Effect) -> None:
+        match effect:
+            case events.Start():
+                await self._starter.start(key)
+            case events.Watch(place):
+                await self.watcher.watch(key, place)
+            case events.WatchOwner(owner):
+                await self.watcher.watch_owner(key, owner)
+            case events.Enforce(request_id, due):
+                await self.watcher.enforce(key, request_id, due)
+            case events.End(place, everything):
+                await self._cleaner.end(key, place, everything)
+            case events.TidyWorktree():
+                await self._cleaner.tidy_worktree(key)
+            case events.Discard():
+                await self._cleaner.discard(key)
+            case events.Announce(request_id):
+                await self._announce(Request(key, request_id))
+            case _:
+                assert_never(effect)
 
-    def _on_poll(self) -> None:
-        self._poll = None
-        if self.running:
-            self.keepalive_tasks.start(self.check())
-            self._check_after(POLL)
+    async def _announce(self, request: Request) -> None:
+        delegation = self.book.require(request.id)
+        status = self.inspector.status(
+            delegation, delegation.find_task(request.request_id) or delegation.task
+        )
+        self.person.pass_on(status)
+        await self.announcer.announce(request)
+        await self.person.tell_next_session(status)
+        self._on_change()
+
+    def _stepped(self, step: machine.Step) -> None:
+        self._starter.note(step.record)
+        self._effects.follow(step.record.id, step.effects)
+        if not step.effects:
+            self.person.forget(step.record.id)
+        self._look_later()
+        self.changed.fire()
+        self._on_change()
+
+    def _look_later(self) -> None:
+        if self.book.open and not self._next_look:
+            self._next_look = asyncio.get_running_loop().call_later(_LOOK_EVERY, self._look_again)
+
+    def _look_again(self) -> None:
+        self._next_look = None
+        self._look_later()
+        self.look()

@@ -1,15 +1,24 @@
 """What models and people read about delegations."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import os
+import shlex
+from collections.abc import Sequence
 
 from broker.agents.agent import Agent
 from broker.delegation.model import Delegation
+from broker.delegation.protocol import Outcome, Status
 from mailbus import text
-from mailbus.envelope import Envelope
+from mailbus.envelope import MAX_BODY, Envelope
+from mailbus.errors import Refused, suggest
 
 NEVER_STARTED = "The task never started: {}"
 NO_TEXT = "(The delegate's final message had no text.)"
+WAITS_FOR_A_PLACE = "It starts when a place is free."
+
+_WITHDRAWN = (
+    "An earlier task ended before it reached you. Do it only if the new one below asks you to:"
+)
+_PAGE = 30 * 1024
 
 
 def role(body: str, delegation: Delegation) -> str:
@@ -27,15 +36,29 @@ def role(body: str, delegation: Delegation) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def task_prompt(request: Envelope) -> str:
-    return (
+def task_prompt(request: Envelope, withdrawn: Sequence[Envelope] = ()) -> str:
+    """`withdrawn` has earlier tasks that the delegate never saw, which this one may refer to."""
+    parts = [
         f"[delegate] Task from your parent session {request.sender}, request {request.id}. "
-        f"Your final message goes back to it by itself.\n\n{text.printable(request.body)}"
-    )
+        "Your final message goes back to it by itself.",
+        *(f"{_WITHDRAWN}\n{_quoted(earlier.body)}" for earlier in withdrawn),
+        text.printable(request.body),
+    ]
+    return "\n\n".join(parts)
 
 
-def overran(seconds: float) -> str:
-    return f"It was stopped at its deadline of {seconds:g} s."
+def overran(seconds: float, doing: str = "") -> str:
+    return f"It was stopped at its deadline of {seconds:g} s{doing and f', {doing}'}."
+
+
+def overran_at_the_fence(seconds: float, answer: str) -> str:
+    problem = overran(seconds, "while the post-edit command was still running")
+    had = f"\n\nIts answer:\n{text.cut(answer, MAX_BODY - 1024)}" if answer else ""
+    return problem + had
+
+
+def would_not_stop(seconds: float, screen: str) -> str:
+    return "\n".join([overran(seconds), *_last_lines(screen)])
 
 
 def tool_description(agents: Sequence[Agent], how_to_add: str) -> str:
@@ -59,49 +82,115 @@ def tool_description(agents: Sequence[Agent], how_to_add: str) -> str:
     return "\n".join(lines)
 
 
-def started(status: Mapping[str, Any]) -> str:
-    name = f"{text.one_line(status['name'])}, delegation {status['id']}"
-    if status["state"] == "queued":
-        return f"Queued {name}: it starts when a place is free."
+def started(status: Status) -> str:
+    name = f"{text.one_line(status.name)}, delegation {status.id}"
+    if status.state == "queued":
+        return f"Queued {name}. {status.note or 'Its window is opening.'}"
     return " ".join(filter(None, (f"Started {name}.", how_to_watch(status))))
 
 
-def how_to_watch(status: Mapping[str, Any]) -> str:
-    session = status["tmux_session"]
-    return f"To watch it: tmux attach -t {session}" if session else ""
+def how_to_watch(status: Status) -> str:
+    return f"To watch it: tmux attach -t {status.tmux_session}" if status.tmux_session else ""
 
 
-def needs_person(name: str, delegation_id: str) -> str:
-    return f"{text.one_line(name)} needs you in its window: mailbus open {delegation_id[:8]}"
+def waits_for_a_worker(pool: str, heard: Sequence[str]) -> str:
+    if pool in heard:
+        return WAITS_FOR_A_PLACE
+    return f"It waits for the pool {pool}, where no worker is heard.{suggest(pool, heard)}"
 
 
-def status_lines(status: Mapping[str, Any]) -> str:
+def stalled(delegation: Delegation) -> str:
+    resumes = f"the session {delegation.parent} is resumed"
+    waits = f"someone runs `mailbus wait {delegation.id[:8]}` in {delegation.checkout}"
+    task = delegation.queued[0]
+    when = resumes if task.limits.parent_only else f"{resumes}, or {waits}"
+    return (
+        "Its broker ended while it was queued, and its environment was never on disk. "
+        f"It starts when {when if task.announce else waits}."
+    )
+
+
+def closed(before: Delegation, trouble: str | None) -> str:
+    """What `close` did to a delegation that stood so."""
+    if before.task.state == "closed":
+        return f"Delegation {before.id} was closed already."
+    said = f"Closed {text.one_line(before.name)}, delegation {before.id}."
+    if trouble:
+        return f"{said} What is left of it will be cleared away once this has passed: {trouble}"
+    if before.worktree and os.path.isdir(before.worktree.path):
+        return f"{said} Its worktree has changes, and stays at {before.worktree.path}."
+    return said
+
+
+def needs_person(status: Status) -> str:
+    name = text.one_line(status.name)
+    if question := status.question:
+        how = shlex.join(["mailbus", "reply", question.id, "TEXT", "--as", status.parent])
+        return (
+            f"{name} asks, and waits for the answer:\n{_quoted(question.body)}\nReply with: {how}"
+        )
+    return f"{name} needs you in its window: mailbus open {status.id[:8]}"
+
+
+def notice(status: Status, said: str) -> str:
+    return f"{text.one_line(status.name)}: {text.one_line(said, 1000)}"
+
+
+def farewell(names: Sequence[str], address: str) -> str:
+    return (
+        f"The results of {text.one_line(', '.join(names))} stay with the session that asked, "
+        f"{address}. Resume it to get them, or see `mailbus status --all`."
+    )
+
+
+def came_after_clear(status: Status) -> str:
+    how = f"has a result ({status.status})" if status.status else "closed without a result"
+    return (
+        f"{text.one_line(status.name)} {how}. It belongs to your earlier session: read it with "
+        f"`mailbus wait {status.id[:8]}`, or resume the session {status.parent}."
+    )
+
+
+def status_line(status: Status) -> str:
     shown = "agent model thinking name state status activity window auto_exit session_file envelope"
-    facts = [f"{key} {status[key]}" for key in shown.split() if status[key] is not None]
-    return text.one_line(f"{status['id']}: {', '.join(facts)}", 2000)
+    values = {key: getattr(status, key) for key in (*shown.split(), "note")}
+    facts = [f"{key} {value}" for key, value in values.items() if value is not None]
+    return text.one_line(f"{status.id}: {', '.join(facts)}", 1500)
 
 
-def remarks(outcome: Mapping[str, Any]) -> list[str]:
+def answer_page(body: str, number: int) -> str:
+    """One page of an answer. With the status above it, it fits in 32 KiB."""
+    data = body.encode(errors="replace")
+    count = max(1, -(-len(data) // _PAGE))
+    if not 1 <= number <= count:
+        raise Refused(f"There is no page {number}. The answer has {count}.")
+    start, end = (_character_at(data, _PAGE * page) for page in (number - 1, number))
+    page = text.excerpt(data[start:end].decode(), "") or NO_TEXT
+    more = f" For the next, give page {number + 1}." if number < count else ""
+    return f"Its answer, page {number} of {count}.{more}\n\n{page}"
+
+
+def remarks(outcome: Outcome) -> list[str]:
     """What else a reader of a result should know."""
     lines = []
-    if outcome["status"] == "failed" and outcome["stays"]:
-        lines.append(f"Its window {text.one_line(outcome['name'])} stays open, until it is closed.")
-    if outcome["worktree"]:
-        where = text.one_line(f"{outcome['worktree']}, on the branch {outcome['branch']}", 2000)
-        lines += [f"Worktree: {where}. Changed:", _quoted(outcome["changes"] or "nothing")]
+    if outcome.status == "failed" and outcome.stays:
+        lines.append(f"Its window {text.one_line(outcome.name)} stays open, until it is closed.")
+    if outcome.worktree:
+        where = text.one_line(f"{outcome.worktree}, on the branch {outcome.branch}", 2000)
+        lines += [f"Worktree: {where}. Changed:", _quoted(outcome.changes or "nothing")]
     return lines
 
 
-def result(outcome: Mapping[str, Any], task: str, sent_path: str) -> str:
-    body = text.excerpt(outcome["body"], outcome["envelope"] or "")
+def result(outcome: Outcome, task: str, sent_path: str) -> str:
+    body = text.excerpt(outcome.body or "", outcome.envelope or "")
     return "\n".join(
         [
-            f"[delegate] Result from {_who(outcome)}, request {outcome['request_id']}.",
-            f"Status: {outcome['status']}",
+            f"[delegate] Result from {_who(outcome)}, request {outcome.request_id}.",
+            f"Status: {outcome.status}",
             f"Task, quoted from {sent_path}:",
             _quoted(text.excerpt(task, sent_path, 2048)),
-            f"Envelope: {outcome['envelope'] or 'none'}",
-            f"Delegate session: {outcome['session_file'] or outcome['id']}",
+            f"Envelope: {outcome.envelope or 'none'}",
+            f"Delegate session: {outcome.session_file or outcome.id}",
             *remarks(outcome),
             "",
             body if body.strip() else NO_TEXT,
@@ -109,21 +198,31 @@ def result(outcome: Mapping[str, Any], task: str, sent_path: str) -> str:
     )
 
 
-def closed_without_result(outcome: Mapping[str, Any]) -> str:
-    screen = outcome["screen"]
+def closed_without_result(outcome: Outcome) -> str:
     return "\n".join(
         [
             f"[delegate] {_who(outcome)}, closed without a result.",
-            f"Delegate session: {outcome['session_file'] or outcome['id']}",
+            f"Delegate session: {outcome.session_file or outcome.id}",
             *remarks(outcome),
-            *(["The last lines of its screen:", _quoted(screen)] if screen else []),
+            *_last_lines(outcome.screen or ""),
         ]
     )
 
 
-def _who(outcome: Mapping[str, Any]) -> str:
-    agent = text.one_line(f"{outcome['agent']} ({outcome['model'] or outcome['host']})")
-    return f"{agent}, delegation {outcome['id']}"
+def _who(outcome: Outcome) -> str:
+    agent = text.one_line(f"{outcome.agent} ({outcome.model or outcome.host})")
+    return f"{agent}, delegation {outcome.id}"
+
+
+def _last_lines(screen: str) -> list[str]:
+    return ["The last lines of its screen:", _quoted(screen)] if screen else []
+
+
+def _character_at(data: bytes, offset: int) -> int:
+    """Where the UTF-8 character that holds this byte begins."""
+    while 0 < offset < len(data) and data[offset] & 0xC0 == 0x80:
+        offset -= 1
+    return offset
 
 
 def _quoted(lines: str) -> str:

@@ -1,75 +1,97 @@
-"""A delegation as the JSON objects that commands print and texts are made from."""
+"""A delegation as the statuses and outcomes that commands print and texts are made from."""
 
-from typing import Any
+from typing import NamedTuple
 
-from broker import hosts
-from broker.delegation.model import Delegation, Task
+from msgspec.structs import asdict
+
+from broker.delegation import naming
+from broker.delegation.model import Activity, Delegation, Task
+from broker.delegation.protocol import Outcome, Question, Status
 from broker.delegation.records import Records, Report
+from broker.placements.place import Window
 from broker.workspace import worktree
-from mailbus import store, system
-from mailbus.errors import Refused
+from mailbus import store
+from mailbus.errors import BadEnvelope, MailbusError, explain
 
 
-def activity(records: Records, delegation: Delegation) -> Report:
-    launched_at = delegation.task.launched_at or delegation.task.sent_at
-    report = records.report_of(delegation.id) or Report(since=launched_at)
-    if report.exiting:
-        report = Report(since=launched_at, session_file=report.session_file)
-    return report
+class LiveFacts(NamedTuple):
+    """What only a running broker knows of an unfinished task."""
+
+    is_unknown: bool = False
+    activity: Activity | None = None  # In place of the delegate's own report.
+    note: str | None = None
+    stalled: bool = False
+    question: Question | None = None
+
+
+_AT_REST = LiveFacts()
 
 
 def status(
-    records: Records, delegation: Delegation, task: Task | None = None, *, reachable: bool = True
-) -> dict[str, Any]:
-    task = task or delegation.task
-    state, report = task.state(reachable=reachable), activity(records, delegation)
-    place = delegation.place if state != "queued" else None
+    records: Records, delegation: Delegation, task: Task, live: LiveFacts = _AT_REST
+) -> Status:
+    attempt = task.attempts[-1] if task.attempts and task.state != "queued" else None
+    began_at = attempt.began_at if attempt else task.sent_at
+    report = records.report_of(delegation.id) or Report(since=began_at)
+    if report.exiting:
+        report.activity, report.since = "starting", began_at
+    state = "unknown" if live.is_unknown and task.state == "running" else task.state
+    window = attempt.place if attempt and isinstance(attempt.place, Window) else None
     tree = delegation.worktree
-    return {
-        "id": delegation.id,
-        "agent": delegation.agent,
-        "name": delegation.name,
-        "host": delegation.host,
-        "state": state,
-        "status": task.status,
-        "activity": report.activity if state == "running" else None,
-        "since": report.since if state == "running" else task.ended_at or task.sent_at,
-        "request_id": task.request_id,
-        "window": place and place.window,
-        "envelope": task.envelope,
-        "parent": delegation.parent,
-        "model": delegation.model,
-        "thinking": delegation.thinking,
-        "auto_exit": delegation.auto_exit,
-        "session_file": report.session_file,
-        "cwd": delegation.cwd,
-        "worktree": tree and tree.path,
-        "branch": tree and tree.branch,
-        "tmux_session": place and place.session,
-        "sent_at": task.sent_at,
-        "pool": delegation.pool,
-        "node": delegation.node,
-    }
+    return Status(
+        id=delegation.id,
+        agent=delegation.agent,
+        name=delegation.name,
+        host=delegation.host,
+        state=state,
+        status=task.status,
+        activity=(live.activity or report.activity) if state == "running" else None,
+        since=report.since if state == "running" else task.ended_at or task.sent_at,
+        request_id=task.request_id,
+        window=window.window if window else None,
+        envelope=task.ending.envelope if task.ending and task.status else None,
+        parent=delegation.parent,
+        model=delegation.model,
+        thinking=delegation.thinking,
+        auto_exit=delegation.auto_exit,
+        session_file=report.session_file,
+        cwd=delegation.cwd,
+        worktree=tree.path if tree else None,
+        branch=tree.branch if tree else None,
+        tmux_session=window.session if window else None,
+        sent_at=task.sent_at,
+        pool=delegation.pool,
+        node=delegation.node,
+        checkout=delegation.checkout,
+        note=live.note,
+        stalled=live.stalled,
+        question=live.question,
+        notices=[notice.text for notice in report.notices if notice.at >= task.sent_at],
+    )
 
 
-async def outcome(records: Records, delegation: Delegation, task: Task) -> dict[str, Any]:
+async def outcome(records: Records, delegation: Delegation, task: Task) -> Outcome:
     """An ended task's status, with its answer and what else there is to know."""
-    body = task.note if task.status else None
-    if task.envelope:
-        reply = store.read_if_sound(task.envelope)
-        body = reply.body if reply else f"(The result is no longer at {task.envelope}.)"
-    place = delegation.place
-    fields = status(records, delegation, task) | {
-        "body": body,
-        "screen": None if task.status else task.note,
-        "stays": place is not None
-        and hosts.get(delegation.host).has_session
-        and system.is_running(place.pid, place.started),
-        "changes": None,
-    }
-    if delegation.worktree:
+    fields = asdict(status(records, delegation, task))
+    note = task.ending.note if task.ending else ""
+    body = note if task.status else None
+    if path := fields["envelope"]:
         try:
-            fields["changes"] = await worktree.changes(delegation.worktree)
-        except Refused as refusal:
-            fields["changes"] = f"unknown: {refusal}"
-    return fields
+            body = store.read(path).body
+        except (BadEnvelope, FileNotFoundError, PermissionError) as error:
+            fields["status"] = "failed"
+            body = f"Its result came, but can no longer be read from {path}: {explain(error)}"
+    return Outcome(
+        **fields,
+        body=body,
+        screen=None if task.status else note,
+        stays=delegation.has_session and not delegation.to_end and naming.has_process(delegation),
+        changes=await _changes(delegation),
+    )
+
+
+async def _changes(delegation: Delegation) -> str | None:
+    try:
+        return await worktree.changes(delegation.worktree) if delegation.worktree else None
+    except MailbusError as error:
+        return f"unknown: {error}"

@@ -7,7 +7,7 @@ TYPE_CHECKING = False  # Spares `mailbus run` the import of typing.
 if TYPE_CHECKING:
     from broker.hosts.base import Host
 
-NAMES = ("pi", "claude", "codex", "command")
+NAMES: tuple[str, ...] = ("pi", "claude", "codex", "command")
 PROGRAMS = tuple(name for name in NAMES if name != "command")
 DEFAULT = "pi"
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from broker.agents.agent import Agent
 from broker.caller import Caller
 from broker.delegation.spec import LaunchSpec
+from broker.placements import launcher
 from broker.rpc.wire import Peer
 from broker.session.connection import HostConnection
 
@@ -16,6 +17,7 @@ PARENTS_TOOLS = ("delegate", "delegation_status", "delegation_close", "delegatio
 class Host(ABC):
     name: str
     has_session = True  # It holds a conversation, and attaches to a broker of its own.
+    hides_drafts = False  # Its adapter cannot see a line that a person has half typed.
     identity_variables: tuple[str, ...] = ()
 
     def agent_folder(self, caller: Caller) -> str | None:
@@ -49,6 +51,10 @@ class Host(ABC):
     def wrap(self, args: list[str]) -> list[str]:
         """What the pane really runs, once `session:launch` listeners have had the arguments."""
         return args
+
+    def first_program(self) -> list[str]:
+        """What a new place runs, to fetch its plan from the broker whose socket follows."""
+        return launcher.command()
 
     def connection(self, peer: Peer, version: str) -> HostConnection:
         return HostConnection(self.name, peer, version)

@@ -30,7 +30,7 @@ def _unused_plugin_copies(env: Mapping[str, str], cutoff: float) -> list[str]:
     """A resumed Claude Code is given the current copy, so only a running one needs another."""
     current = plugin.cache_path(env, plugin.contents())
     cache, kept = os.path.split(current)
-    names = {os.path.basename(path) for path in _older(cache, cutoff)} - {kept}
+    names = {os.path.basename(path) for path in files.older_than(cache, cutoff)} - {kept}
     if not (copies := sorted(name for name in names if name.startswith("claude-"))):
         return []
     running = " ".join(
@@ -41,7 +41,7 @@ def _unused_plugin_copies(env: Mapping[str, str], cutoff: float) -> list[str]:
 
 def _records_of_removed_addresses(store: Store, cutoff: float) -> Iterator[str]:
     """A record leads a resumed Codex thread back to its mail, for as long as there is any."""
-    for path in _older(store.own("codex"), cutoff):
+    for path in files.older_than(store.own("codex"), cutoff):
         with suppress(MailbusError):  # A newer mailbus wrote it, or it has been set aside.
             if (address := threads.ADDRESS.read(path)) and not store.exists(address):
                 yield path
@@ -49,7 +49,7 @@ def _records_of_removed_addresses(store: Store, cutoff: float) -> Iterator[str]:
 
 def _folders_of_killed_launches(store: Store, cutoff: float) -> Iterator[str]:
     if os.path.isdir(store.root):
-        for path in _older(os.path.dirname(endpoint.socket_path(store, "codex")), cutoff):
+        for path in files.older_than(os.path.dirname(endpoint.socket_path(store, "codex")), cutoff):
             if os.path.isdir(path) and _is_abandoned(f"{path}/{program.SCREEN_SOCKET}"):
                 yield path
 
@@ -62,10 +62,3 @@ def _is_abandoned(path: str) -> bool:
         except (ConnectionRefusedError, FileNotFoundError):
             return True
     return False
-
-
-def _older(folder: str, cutoff: float) -> Iterator[str]:
-    for name in sorted(files.names_in(folder)):
-        with suppress(FileNotFoundError):
-            if os.lstat(path := f"{folder}/{name}").st_mtime < cutoff:
-                yield path

@@ -14,9 +14,14 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, NoReturn
 
 _PANE_VARIABLES = ("TMUX", "TMUX_PANE", "TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION")
+
+
+def command() -> list[str]:
+    """How to start this program. The broker's socket follows."""
+    return [sys.executable, "-I", "-S", __file__]
 
 
 def pack(plan: dict[str, Any]) -> str:
@@ -24,22 +29,9 @@ def pack(plan: dict[str, Any]) -> str:
     return marshal.dumps(plan).hex()
 
 
-def main(socket_path: str, delegation_id: str) -> None:
-    plan = _fetch(socket_path, delegation_id)
-    env = plan["env"]
-    if plan["in_pane"]:
-        env |= {name: os.environ[name] for name in _PANE_VARIABLES if name in os.environ}
-    try:
-        os.chdir(plan["cwd"])
-        if plan["broker"]:
-            _start_broker(plan["broker"], delegation_id, env)
-        os.execvpe(plan["args"][0], plan["args"], env)
-    except (OSError, ValueError) as error:
-        sys.exit(f"mailbus: could not start {plan['args'][0]}: {error}")
-
-
-def _fetch(socket_path: str, delegation_id: str) -> Any:
-    args = f'{{"id": "{delegation_id}", "pid": {os.getpid()}}}'
+def fetch(socket_path: str, finished: str = "") -> Any:
+    """The plan, or None. A process that comes for another names the delegation that it finished."""
+    args = f'{{"pid": {os.getpid()}, "finished": "{finished}"}}'
     connection = _socket.socket(_socket.AF_UNIX)
     try:
         connection.connect(socket_path)
@@ -47,23 +39,47 @@ def _fetch(socket_path: str, delegation_id: str) -> Any:
         with open(connection.fileno(), "rb", closefd=False) as lines:
             lines.readline()  # The greeting.
             packed = lines.readline().split(b'"result": "')[1].split(b'"')[0]
-        return marshal.loads(bytes.fromhex(packed.decode()))
+        plan = marshal.loads(bytes.fromhex(packed.decode()))
     except (OSError, IndexError, ValueError, EOFError):
-        # The launch is off, and nobody may know of this pane to clear it away.
-        if "TMUX_PANE" in os.environ:
-            os.execvp("tmux", ["tmux", "kill-pane", "-t", os.environ["TMUX_PANE"]])
-        sys.exit("mailbus: the parent's broker has gone.")
+        return None
     finally:
         connection.close()
+    if plan["in_pane"]:
+        plan["env"] |= {name: os.environ[name] for name in _PANE_VARIABLES if name in os.environ}
+    return plan
 
 
-def _start_broker(command: list[str], address: str, env: dict[str, str]) -> None:
+def give_up() -> NoReturn:
+    """The launch is off, and nobody may know of this pane to clear it away."""
+    if "TMUX_PANE" in os.environ:
+        os.execvp("tmux", ["tmux", "kill-pane", "-t", os.environ["TMUX_PANE"]])
+    sys.exit("mailbus: this launch was called off.")
+
+
+def main(socket_path: str) -> None:
+    plan = fetch(socket_path) or give_up()
+    try:
+        os.chdir(plan["cwd"])
+        _start_broker(plan["broker"], plan["id"], plan["env"])
+        os.execvpe(plan["args"][0], plan["args"], plan["env"])
+    except (OSError, ValueError) as error:
+        sys.exit(f"mailbus: could not start {plan['args'][0]}: {error}")
+
+
+def _start_broker(broker: list[str], address: str, env: dict[str, str]) -> None:
     """Start the delegate's own broker now, so that it loads while its host does."""
     order, writer = os.pipe()
     os.write(writer, f'{{"address": "{address}", "host_pid": {os.getpid()}}}\n'.encode())
-    streams: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, order, 0)]
-    streams += [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
-    os.posix_spawn(command[0], command, env, file_actions=streams, setsid=True)
+    if os.fork():  # Some builds of Python have no posix_spawn that can start a session.
+        return
+    try:
+        os.setsid()
+        nothing = os.open(os.devnull, os.O_WRONLY)
+        for target, source in enumerate((order, nothing, nothing)):
+            os.dup2(source, target)
+        os.execve(broker[0], broker, env)
+    finally:
+        os._exit(1)
 
 
 if __name__ == "__main__":

@@ -1,26 +1,29 @@
-"""Everything said to tmux. No user's text is ever an argument: tmux expands formats there."""
+"""Everything said to tmux. No user's text is ever an argument: tmux expands formats there.
 
-import os
+People's hooks may open panes and print in the middle of our commands. So a pane is always named by
+its id, and each row that we ask for starts with a word of ours.
+"""
+
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from broker.background import run_program
-from broker.delegation.model import Place
+from broker.placements.place import Focus, Order, TmuxTarget, Window
 from mailbus import system
-from mailbus.errors import Refused
+from mailbus.errors import Disconnected, Refused
 
-TIME_LIMIT = 3.0
 OWN_SESSION = "mailbus"
+_TIME_LIMIT = 3.0
+_OPENING_LIMIT = 30.0  # A new server first runs the user's configuration.
 _MARK = "@mailbus"
-_NO_SERVER = re.compile(
-    "no server running|error connecting.*No such file|server exited|lost server"
-)
+_ROW = "mailbus-row "
+_NO_SERVER = re.compile("no server running|error connecting.*No such file")
 
 
-class Unreachable(Refused):
+class Unreachable(Disconnected):
     """tmux could not be asked, which says nothing about its panes."""
 
 
@@ -28,142 +31,163 @@ class _NoServer(Unreachable):
     pass
 
 
-class Target(NamedTuple):
-    """Where to open a window: the caller's session, or ours on the default server."""
-
-    tmux: str
-    env: Mapping[str, str]
-    socket: str | None = None
-    session_id: str | None = None
+class _Silent(Unreachable):
+    pass
 
 
 class Pane(NamedTuple):
-    window: str
     mark: str
-    dead: bool
+    is_watched: bool  # Its window is the one that an attached client shows.
 
 
-async def locate(tmux: str, caller_env: Mapping[str, str], env: Mapping[str, str]) -> Target:
-    """Find the caller's session and check tmux's version. A new server would start with `env`."""
+async def locate(tmux: str, caller_env: Mapping[str, str], env: Mapping[str, str]) -> TmuxTarget:
+    """Find the caller's session, and refuse a tmux that is too old."""
     socket, pane = _socket_in(caller_env), caller_env.get("TMUX_PANE", "")
-    if socket and re.fullmatch(r"%\d+", pane):
-        with suppress(_NoServer):
-            fields = "#{pane_id} #{session_id} #{version}"
-            for row in (await _ask(tmux, socket, ["list-panes", "-a", "-F", fields])).splitlines():
-                if row.startswith(f"{pane} "):
-                    _, session_id, version = row.split(" ", 2)
-                    _check_version(version)
-                    return Target(tmux, env, socket, session_id)
-    try:
-        _check_version(await _ask(tmux, None, ["display-message", "-p", "#{version}"], env))
-    except _NoServer:
-        _check_version(await _ask(tmux, None, ["-V"], env))
-    return Target(tmux, env)
-
-
-async def open_window(target: Target, mark: str, name: str, command: list[str], cwd: str) -> Place:
-    """Open a marked pane that outlasts its program, without moving the focus."""
-    session = target.session_id or f"={OWN_SESSION}"
-    # A name of its own at first: it is the only way for chained commands to find the window.
-    unique = f"mailbus-{os.urandom(8).hex()}"
-    this = ["-t", f"{session}:={unique}"]
-    fields = "#{pane_pid} #{window_id} #{pane_id} #{socket_path}"
-    rest = [
-        *["-d", "-P", "-F", fields, "-n", unique, "--", *command, ";"],
-        *["set-option", "-p", *this, _MARK, mark, ";"],
-        *["set-option", "-p", *this, "remain-on-exit", "on", ";"],
-        *["rename-window", *this, "--", re.sub(r"[^\w.-]", "-", name)],
-    ]
-    ways = [["new-window", "-t", f"{session}:"]]
-    if not target.session_id:
-        # Our session comes and goes with its windows, and other brokers make it too.
-        ways = [*ways, ["new-session", "-s", OWN_SESSION, "-x", "160", "-y", "48"]] * 3
-    while True:
+    with suppress(Unreachable):
+        if socket and re.fullmatch(r"%\d+", pane):
+            fields = _format("pane_id", "session_id", "destroy-unattached", "version")
+            for row in _rows(await _ask([tmux, "-S", socket], ["list-panes", "-a", "-F", fields])):
+                pane_id, session_id, is_fleeting, version = row.split(" ", 3)
+                _check_version(version)
+                # Such a session ends when its person detaches, and would take the delegate along.
+                if pane_id == pane and is_fleeting in ("", "0", "off"):
+                    return TmuxTarget(tmux, env, socket, session_id)
+    with suppress(Unreachable):
         try:
-            row = await _ask(target.tmux, target.socket, ways.pop(0) + rest, target.env, cwd)
+            _check_version(await _ask([tmux], ["display-message", "-p", "#{version}"], env))
+        except _NoServer:
+            _check_version(await _ask([tmux], ["-V"], env))
+    return TmuxTarget(tmux, env)
+
+
+async def open_window(order: Order, target: TmuxTarget) -> Window:
+    """Open a pane without moving the focus, wherever is nearest to the caller and works."""
+    name = re.sub(r"[^\w.-]", "-", order.name)
+    fields = _format("pane_pid", "window_id", "pane_id", "socket_path")
+    window = ["-d", "-P", "-F", fields, "-n", name, "--", *order.command]
+    own = f"={OWN_SESSION}:"
+    join = ["new-window", "-t", own, *window]
+    create = ["new-session", "-s", OWN_SESSION, "-x", "160", "-y", "48", *window]
+    create += [";", "set-option", "-t", own, "destroy-unattached", "off"]
+    create += [";", "set-option", "-s", "exit-unattached", "off"]
+
+    # Our session comes and goes with its windows, and other brokers make it too.
+    ways: list[tuple[list[str], list[str], str | None]] = [
+        ([], args, OWN_SESSION) for args in (join, create) * 3
+    ]
+    if target.socket:
+        beside = ["new-window", "-t", f"{target.session_id}:", *window]
+        ways.insert(0, (["-S", target.socket], beside, None))
+    # A server of our own is for one that will not talk to this client, as after an upgrade.
+    ways += [(["-L", OWN_SESSION], args, None) for args in (join, create)]
+
+    while True:
+        server, args, session = ways.pop(0)
+        try:
+            said = await _ask([target.tmux, *server], args, target.env, order.cwd, _OPENING_LIMIT)
         except Unreachable as error:
-            if not ways or isinstance(error.__cause__, subprocess.TimeoutExpired):
+            if not ways or isinstance(error, _Silent):
                 raise
-        else:
-            pid, window, pane, socket = row.split(" ", 3)
-            started, own = system.start_time(int(pid)), None if target.session_id else OWN_SESSION
-            return Place(int(pid), started, target.tmux, socket, window, pane, own)
+            continue
+        for row in _rows(said):
+            pid, window_id, pane, socket = row.split(" ", 3)
+            started = system.start_time(int(pid))
+            return Window(
+                int(pid), started, order.mark, target.tmux, socket, window_id, pane, session
+            )
+        raise Unreachable("tmux did not say which pane it had opened.")
 
 
-async def panes(place: Place) -> dict[str, Pane]:
-    """Every pane of a place's server. With no server there are none."""
-    fields = f"#{{pane_id}} #{{window_id}} #{{pane_dead}} #{{{_MARK}}}"
-    try:
-        rows = await _at(place, "list-panes", "-a", "-F", fields)
-    except _NoServer:
-        return {}
-    split = ([*row.split(" ", 3), ""] for row in rows.splitlines())
-    return {row[0]: Pane(row[1], row[3], row[2] == "1") for row in split if len(row) > 3}
+async def mark(place: Window) -> None:
+    """Make a new pane known as ours, and have it outlast its program."""
+    option = ["set-option", "-p", "-t", place.pane]
+    await _at(place, *option, _MARK, place.mark, ";", *option, "remain-on-exit", "on")
 
 
-def our_pane(place: Place, mark: str, seen: Mapping[str, Pane]) -> Pane | None:
+async def panes(place: Window) -> dict[str, Pane]:
+    """Every pane of a place's server, by id. With no server there are none."""
+    fields = _format("pane_id", "window_active", "session_attached", _MARK)
+    found: dict[str, Pane] = {}
+    with suppress(_NoServer):
+        for row in _rows(await _at(place, "list-panes", "-a", "-F", fields)):
+            pane, is_current, clients, mark = row.split(" ", 3)
+            if pane not in found or not found[pane].is_watched:  # Sessions can share a window.
+                found[pane] = Pane(mark, is_current == "1" and clients != "0")
+    return found
+
+
+def our_pane(place: Window, seen: Mapping[str, Pane]) -> Pane | None:
     """The pane, if it is still ours. Ids alone do not tell: a new server uses them again."""
-    pane = seen.get(place.pane or "")
-    return pane if pane and pane.mark == mark else None
+    pane = seen.get(place.pane)
+    return pane if pane and pane.mark == place.mark else None
 
 
-async def screen(place: Place, mark: str) -> str:
-    text = await _if_ours(place, mark, f"capture-pane -p -J -S -100 -t {place.pane}")
+async def is_watched(place: Window) -> bool:
+    pane = our_pane(place, await panes(place))
+    return pane is not None and pane.is_watched
+
+
+async def screen(place: Window) -> str:
+    text = await _if_ours(place, f"capture-pane -p -J -S -100 -t {place.pane}")
     return re.sub(r"(?m)^Pane is dead.*$", "", text)
 
 
-async def kill(place: Place, mark: str) -> None:
-    await _if_ours(place, mark, f"kill-pane -t {place.pane}")
+async def kill(place: Window) -> None:
+    await _if_ours(place, f"kill-pane -t {place.pane}")
 
 
-async def keep_after_exit(place: Place, mark: str, keep: bool) -> None:
+async def keep_after_exit(place: Window, keep: bool) -> None:
     """While a result is owed, a dead pane is kept so that its last lines can be reported."""
-    value = "on" if keep else "off"
-    await _if_ours(place, mark, f"set-option -p -t {place.pane} remain-on-exit {value}")
+    await _if_ours(place, f"set-option -p -t {place.pane} remain-on-exit {'on' if keep else 'off'}")
 
 
-def go_to(place: Place, env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
-    """The command, and its environment, that puts a pane before the person who has `env`."""
-    pane = ["-t", f"{place.pane}"]
-    select = [f"{place.tmux}", "-S", f"{place.socket}", "select-window", *pane, ";"]
+def go_to(place: Window, env: Mapping[str, str]) -> Focus:
+    pane = ["-t", place.pane]
+    select = [place.tmux, "-S", place.socket, "select-window", *pane, ";"]
     if _socket_in(env) == place.socket:
-        return [*select, "switch-client", *pane], dict(env)
+        return Focus([*select, "switch-client", *pane], dict(env))
     # Without TMUX, attaching works from inside another server too.
-    return [*select, "attach-session", *pane], {n: v for n, v in env.items() if n != "TMUX"}
+    return Focus([*select, "attach-session", *pane], {n: v for n, v in env.items() if n != "TMUX"})
 
 
 def _socket_in(env: Mapping[str, str]) -> str:
     return env.get("TMUX", "").rsplit(",", 2)[0]
 
 
-async def _if_ours(place: Place, mark: str, command: str) -> str:
+def _format(*fields: str) -> str:
+    return _ROW + " ".join(f"#{{{field}}}" for field in fields)
+
+
+def _rows(said: str) -> list[str]:
+    return [line.removeprefix(_ROW) for line in said.split("\n") if line.startswith(_ROW)]
+
+
+async def _if_ours(place: Window, command: str) -> str:
     """One step inside tmux, so that the pane cannot change hands between the look and the act."""
-    is_ours = f"#{{==:#{{pane_id}} #{{{_MARK}}},{place.pane} {mark}}}"
+    is_ours = f"#{{==:#{{pane_id}} #{{{_MARK}}},{place.pane} {place.mark}}}"
     with suppress(_NoServer):
-        return await _at(place, "if-shell", "-F", "-t", f"{place.pane}", is_ours, command)
+        return await _at(place, "if-shell", "-F", "-t", place.pane, is_ours, command)
     return ""
 
 
-async def _at(place: Place, *args: str) -> str:
-    assert place.tmux
-    return await _ask(place.tmux, place.socket, list(args))
+async def _at(place: Window, *args: str) -> str:
+    return await _ask([place.tmux, "-S", place.socket], args)
 
 
 async def _ask(
-    tmux: str,
-    socket: str | None,
-    args: list[str],
+    client: Sequence[str],
+    args: Sequence[str],
     env: Mapping[str, str] | None = None,
     cwd: str = "/",
+    limit: float = _TIME_LIMIT,
 ) -> str:
-    command = [tmux, "-u", *(["-S", socket] if socket else []), *args]
     try:
-        done = await run_program(command, cwd=cwd, env=env, timeout=TIME_LIMIT)
-    except subprocess.TimeoutExpired as error:
-        raise Unreachable(f"tmux did not answer within {TIME_LIMIT:g} s.") from error
+        done = await run_program([*client, "-u", *args], cwd=cwd, env=env, timeout=limit)
+    except subprocess.TimeoutExpired:
+        raise _Silent(f"tmux did not answer within {limit:g} s.") from None
     except OSError as error:
         raise Unreachable(f"tmux could not be run: {error}.") from None
-    if done.returncode:
+    if done.returncode and _ROW not in done.stdout:  # A failing hook also sets the exit code.
         kind = _NoServer if _NO_SERVER.search(done.stderr) else Unreachable
         raise kind(f"tmux says: {done.stderr.strip() or 'nothing, but it failed'}.")
     return done.stdout.rstrip("\n")

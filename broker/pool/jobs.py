@@ -5,15 +5,22 @@ worker has died is ended by `sweep`, and never started again.
 """
 
 import os
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 from broker.api.shell import Shell
-from broker.delegation.records import UnknownDelegation
+from broker.api.waiter import Waiter
+from broker.caller import Caller
+from broker.delegation import naming, protocol
+from broker.delegation.model import Delegation, Owner
+from broker.delegation.naming import UnknownDelegation
+from broker.delegation.protocol import Status
 from mailbus import files, ids, system
 from mailbus.envelope import compose
-from mailbus.mailbox import Mailbox
+from mailbus.mailbox import Mailbox, to_stderr
+from mailbus.records import RecordKind, typed
 from mailbus.relay.offers import VANISHED
 from mailbus.store import Store
 
@@ -33,6 +40,9 @@ class PoolJob:
     started: str | None = field(default_factory=lambda: system.start_time(os.getpid()))
 
 
+_JOB = RecordKind("pool job", typed(PoolJob))
+
+
 class PoolJobRunner:
     """One job's record, its delegate and its answer. Its calls block."""
 
@@ -42,28 +52,33 @@ class PoolJobRunner:
         self._shell = Shell(self._mailbox)
 
     def record(self) -> None:
-        files.write_record(self._path, asdict(self._job))
+        _JOB.write(self._path, asdict(self._job))
 
     def forget(self) -> None:
         files.remove(self._path)
 
-    def start(self, task: str, caller: dict[str, Any]) -> None:
-        asked = {
-            "agent": self._job.agent,
-            "task": task,
-            "label": self._job.token,
-            "auto_exit": True,
-        }
-        status = self._shell.call(
-            self._mailbox.address, "delegate", asked=asked, caller=caller, attend=False
-        )
-        self._job.local_id = status["id"]
+    def start(self, task: str, caller: Caller) -> None:
+        """The worker owns it, so its broker closes it even if the worker dies during this call."""
+        job, address = self._job, self._mailbox.address
+        asked = protocol.Delegate(job.agent, task, label=job.token, auto_exit=True)
+        owner = Owner(job.pid, job.started)
+        job.local_id = self._shell.ask(
+            address, protocol.DELEGATE, asked, caller=caller, owner=owner
+        ).id
         self.record()
 
-    def wait(self, seconds: float) -> dict[str, Any]:
-        """Its `outcome`, or else its status as `waiting`."""
-        answer: dict[str, Any] = self._ask("wait", ids=[self._id()], seconds=seconds, attend=False)
-        return answer
+    def wait(self, seconds: float, caller: Caller, on_waiting: Callable[[Status], None]) -> bool:
+        """Pass on its outcome if that comes in time, and return whether it did."""
+        delegation = self._delegation()
+        request = protocol.Request(delegation.id, delegation.task.request_id)
+        waiter = Waiter(self._shell, lambda: caller, on_waiting)
+        waited = waiter.first({request: delegation.parent}, time.monotonic() + seconds)
+        if not (waited and (outcome := waited.outcome)):
+            return False
+        said = outcome.body if outcome.status else outcome.screen or "It was closed by its worker."
+        self.answer(outcome.status, said or "")
+        waiter.collect(outcome, waited.news)
+        return True
 
     def answer(self, status: str | None, body: str) -> None:
         """Send the result. With no status, say that there will be none."""
@@ -80,21 +95,29 @@ class PoolJobRunner:
         )
         self._mailbox.post([reply if status else reply._replace(extra={VANISHED: True})])
 
-    def pass_on(self, outcome: dict[str, Any]) -> None:
-        self.answer(outcome["status"], outcome["body"] or outcome["screen"] or "")
-
     def end(self) -> None:
         """Close its delegate, even a failed one: nobody here is watching that window."""
-        with suppress(UnknownDelegation):
-            self._ask("close", id=self._id())
+        self._close_delegate()
+        self._shell.hang_up(self._mailbox.address)
         self.forget()
 
-    def _id(self) -> str:
-        # By its label, if the worker died before it learned the id.
-        return self._job.local_id or self._shell.find(f"{self._job.agent}-{self._job.token}").id
+    def wind_up(self) -> None:
+        """For a job whose worker has died. A result that had come is still passed on."""
+        if not (self._close_delegate() and self.wait(0, Caller("/", {}), lambda _status: None)):
+            self.answer(None, "Its worker ended.")
+        self.forget()
 
-    def _ask(self, name: str, **args: Any) -> Any:
-        return self._shell.persist(self._mailbox.address, name, **args)
+    def _close_delegate(self) -> bool:
+        with suppress(UnknownDelegation):
+            asked = protocol.Close(self._delegation().id)
+            self._shell.ask(self._mailbox.address, protocol.CLOSE, asked)
+            return True
+        return False
+
+    def _delegation(self) -> Delegation:
+        # By its label, if the worker died before it learned the id.
+        handle = self._job.local_id or f"{self._job.agent}-{self._job.token}"
+        return naming.find(self._shell.records, handle, self._mailbox.address, None)
 
 
 def sweep(store: Store) -> None:
@@ -104,17 +127,6 @@ def sweep(store: Store) -> None:
         return
     with files.locked(folder):
         for name in files.names_in(folder):
-            fields = files.read_record(f"{folder}/{name}")
-            if fields and not system.is_running(fields["pid"], fields["started"]):
-                _wind_up(PoolJobRunner(store, PoolJob(**fields)))
-
-
-def _wind_up(runner: PoolJobRunner) -> None:
-    outcome = None
-    with suppress(UnknownDelegation):
-        outcome = runner.wait(0).get("outcome")
-    if outcome:
-        runner.pass_on(outcome)
-    else:
-        runner.answer(None, "Its worker ended.")
-    runner.end()
+            job = _JOB.read(f"{folder}/{name}", to_stderr)
+            if job and not system.is_running(job.pid, job.started):
+                PoolJobRunner(store, job).wind_up()

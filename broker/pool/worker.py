@@ -4,10 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from broker.background import Signal, Tasks
+from broker.caller import Caller
 from broker.delegation import texts
+from broker.delegation.protocol import Status
 from broker.pool.jobs import PoolJob, PoolJobRunner
 from mailbus import envelope, files, ids
 from mailbus.errors import BadEnvelope, MailbusError, Refused, explain
@@ -34,7 +37,7 @@ class Worker:
         pool: str,
         allowed: Sequence[str],
         places: int,
-        caller: dict[str, Any],
+        caller: Caller,
         warn: Warn,
     ) -> None:
         self._store, self._pool, self._allowed = store, pool, allowed
@@ -122,6 +125,7 @@ class Worker:
 
     async def _work(self, job: PoolJob, runner: PoolJobRunner, task: str) -> None:
         name = f"{job.agent!r:.80} for {job.parent}"
+        note_activity = partial(self._note_activity, job)
         withdrawn = asyncio.create_task(self._until_withdrawn(job))
         try:
             if job.agent not in self._allowed:
@@ -132,11 +136,8 @@ class Worker:
             await asyncio.to_thread(runner.start, task, self._caller)
             self._warn(f"Started {name}.")
             while not withdrawn.done():
-                news = await asyncio.to_thread(runner.wait, _BEAT / 2)
-                if "outcome" in news:
-                    await asyncio.to_thread(runner.pass_on, news["outcome"])
+                if await asyncio.to_thread(runner.wait, _BEAT / 2, self._caller, note_activity):
                     return
-                self._note_activity(job, news["waiting"])
             self._warn(f"Closing {name}, at its request.")
         except (MailbusError, OSError) as error:
             self._warn(f"Failed {name}: {explain(error)}")
@@ -145,10 +146,10 @@ class Worker:
             withdrawn.cancel()
             self._activities.pop(job.token, None)
 
-    def _note_activity(self, job: PoolJob, status: dict[str, Any]) -> None:
-        activity = status["activity"] or "starting"
+    def _note_activity(self, job: PoolJob, status: Status) -> None:
+        activity = status.activity or "starting"
         if activity == "waiting-for-person" != self._activities.get(job.token):
-            self._warn(texts.needs_person(status["name"], status["id"]))
+            self._warn(texts.needs_person(status))
         self._activities[job.token] = activity
 
 

@@ -2,10 +2,20 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from broker.rpc import client, wire
+from mailbus.errors import MailbusError
 from mailbus.store import Store
+
+_NUDGE_SECONDS = 5.0
+
+
+async def nudge(store: Store, address: str) -> None:
+    """Have an address's broker look at its delegations now. It would soon do so anyway."""
+    with suppress(MailbusError, OSError):
+        async with asyncio.timeout(_NUDGE_SECONDS), connected(store, address) as broker:
+            await broker.call("look")
 
 
 @asynccontextmanager

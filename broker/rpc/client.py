@@ -8,37 +8,47 @@ from typing import Any
 
 from broker.rpc import endpoint
 from mailbus import files
-from mailbus.errors import Refused
+from mailbus.errors import Disconnected, MailbusError, Refused, from_wire
 from mailbus.mailbox import to_stderr
 from mailbus.store import Store
 
 PATIENCE = 60.0
 
 
-class BrokerGone(Refused):
+class BrokerGone(Disconnected):
     def __init__(self) -> None:
         super().__init__("The broker ended before it answered. `mailbus status` shows what stands.")
 
 
+class BrokerSilent(Disconnected):
+    def __init__(self, patience: float) -> None:
+        super().__init__(f"The broker did not answer within {patience:.3g} s. Is it stopped?")
+
+
+class OlderBroker(MailbusError):
+    """An earlier release's broker holds the address. Starting one of ours replaces it."""
+
+
 class Client:
-    def __init__(self, store: Store, address: str) -> None:
-        self._socket = connect(store, address)
+    def __init__(self, store: Store, address: str, patience: float = PATIENCE) -> None:
+        self._socket = connect(store, address, patience)
         self._lines = self._socket.makefile("rb")
         with suppress(ConnectionError):  # The first call will find that out.
             self._socket.sendall(b'{"call": "hear_warnings"}\n')
 
     def call(self, name: str, /, *, patience: float = PATIENCE, **args: Any) -> Any:
+        """After Disconnected, this client is of no further use."""
         try:
             self._socket.settimeout(patience)
             self._socket.sendall(files.to_json({"id": 1, "call": name, "args": args}) + b"\n")
             while "call" in (answer := json.loads(self._lines.readline())):
                 to_stderr(answer["args"]["text"])
         except TimeoutError:
-            raise Refused(f"The broker did not answer within {patience:g} s.") from None
+            raise BrokerSilent(patience) from None
         except (ConnectionError, ValueError):
             raise BrokerGone from None
         if "error" in answer:
-            raise Refused(answer["error"])
+            raise from_wire(answer)
         return answer.get("result")
 
     def close(self) -> None:
@@ -46,12 +56,13 @@ class Client:
         self._socket.close()
 
 
-def connect(store: Store, address: str) -> socket.socket:
+def connect(store: Store, address: str, patience: float = PATIENCE) -> socket.socket:
     path = endpoint.socket_path(store, address)
     # A broker with nothing to do exits, perhaps just as we connect.
     for _ in range(10):
-        if connection := greeted(path, PATIENCE):
-            return connection
+        with suppress(OlderBroker):
+            if connection := greeted(path, patience):
+                return connection
         start_broker(store, address)
     raise Refused(f"The broker does not stay up. See {store.own('broker.log')}.")
 
@@ -62,11 +73,15 @@ def greeted(path: str, patience: float) -> socket.socket | None:
     try:
         connection.settimeout(patience)
         connection.connect(path)
-        if connection.recv(1):
+        if greeting := connection.recv(16):
+            _check_protocol(int(greeting.strip() or 1))
             return connection
     except TimeoutError:
         connection.close()
-        raise Refused(f"The broker at {path} does not answer. Is it stopped?") from None
+        raise BrokerSilent(patience) from None
+    except MailbusError:
+        connection.close()
+        raise
     except (FileNotFoundError, ConnectionError, BlockingIOError):
         pass
     connection.close()
@@ -92,3 +107,10 @@ def start_broker(store: Store, address: str) -> str:
     if not said.startswith("/"):
         raise Refused(said or "The broker did not start.")
     return said
+
+
+def _check_protocol(theirs: int) -> None:
+    if theirs < endpoint.PROTOCOL:
+        raise OlderBroker("An older mailbus holds this address.")
+    if theirs > endpoint.PROTOCOL:
+        raise Refused("A newer mailbus holds this address. Upgrade this one.")

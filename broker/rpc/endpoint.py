@@ -5,9 +5,14 @@ import stat
 import sys
 from contextlib import suppress
 
-from mailbus import files
+from mailbus import files, system
 from mailbus.errors import Refused
+from mailbus.records import RecordKind
 from mailbus.store import Store
+
+# A broker greets each client with this number. It rises with any change that a client must know of.
+PROTOCOL = 2
+BROKER = RecordKind("broker record", lambda fields: (int(fields["pid"]), str(fields["started"])))
 
 _MAX_SOCKET_PATH = 100
 
@@ -29,6 +34,16 @@ def socket_path(store: Store, address: str) -> str:
     else:
         folder = _private_folder(f"/tmp/mailbus-{os.geteuid()}")
     return f"{folder}/{name}"
+
+
+def broker_record(store: Store, address: str) -> str:
+    return store.own("brokers", f"{address}.json")
+
+
+def running_broker(store: Store, address: str) -> tuple[int, str] | None:
+    """The pid and start time of the address's broker, if it has one."""
+    process = BROKER.read(broker_record(store, address), lambda _damage: None)
+    return process if process and system.is_running(*process) else None
 
 
 def _private_folder(path: str) -> str:

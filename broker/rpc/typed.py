@@ -21,6 +21,10 @@ def convert(value: object, kind: type[T], what: str) -> T:
 
 def arguments(name: str, handler: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """A call's arguments, each in the type that its handler asks for."""
+    try:
+        inspect.signature(handler).bind(**given)
+    except TypeError as error:
+        raise Refused(f"The call {name} is malformed: {error}.") from None
     function = handler.func if isinstance(handler, partial) else handler
     kinds = _annotations(getattr(function, "__func__", function))
     return {

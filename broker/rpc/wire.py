@@ -1,6 +1,7 @@
 """Calls in both directions over a broker's socket, as one JSON object a line.
 
-{"id": 1, "call": NAME, "args": {...}}    answered by {"id": 1, "result": ...} or "error": TEXT
+{"id": 1, "call": NAME, "args": {...}}    answered by {"id": 1, "result": ...}
+                                          or {"id": 1, "error": TEXT, "kind": KIND}
 {"call": NAME, "args": {...}}             needs no answer
 {"cancel": 1}                             gives up on a call
 """
@@ -18,7 +19,7 @@ import msgspec
 from broker.rpc import typed
 from mailbus import files
 from mailbus.envelope import MAX_FILE
-from mailbus.errors import Disconnected, MailbusError, Refused, explain
+from mailbus.errors import Disconnected, MailbusError, Refused, from_wire, to_wire
 
 MAX_LINE = MAX_FILE
 _GONE = "The other end of the connection has gone."
@@ -97,7 +98,7 @@ class Peer:
                     task.cancel()
         elif (answer := self._answers.get(message["id"])) and not answer.done():
             if "error" in message:
-                answer.set_exception(Refused(message["error"]))
+                answer.set_exception(from_wire(message))
             else:
                 answer.set_result(message.get("result"))
 
@@ -107,12 +108,16 @@ class Peer:
                 raise Refused(f"There is no call {name!r:.60} here.")
             handler = self.handlers[name]
             result = handler(**typed.arguments(name, handler, args))
-            outcome = {"result": await result if inspect.isawaitable(result) else result}
+            outcome: dict[str, Any] = {
+                "result": await result if inspect.isawaitable(result) else result
+            }
         except (MailbusError, OSError) as error:
-            outcome = {"error": explain(error)}
+            outcome = to_wire(error)
         except Exception as error:
             logging.exception("The call %s failed", name)
-            outcome = {"error": f"mailbus failed at {name}: {error!r:.300}. See its broker.log."}
+            outcome = to_wire(
+                MailbusError(f"mailbus failed at {name}: {error!r:.300}. See its broker.log.")
+            )
         if number is not None:
             self._send({"id": number, **outcome})
 

@@ -6,48 +6,62 @@ A session is a delegate because a launch record has its address, and never becau
 import asyncio
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from broker import hosts
 from broker.background import Tasks
 from broker.caller import Caller
 from broker.delegation import texts
 from broker.delegation.model import Activity, Delegation
 from broker.delegation.records import Records, Report
+from broker.delegation.spec import DelegateHost, Hosts
 from broker.placements import tmux
-from broker.rpc import client, endpoint
+from broker.placements.place import Window
+from broker.rpc import channel
 from broker.session.auto_exit import AutoExit
+from broker.session.connection import HostConnection
 from mailbus import hooks
-from mailbus.errors import MailbusError, Refused
+from mailbus.envelope import Envelope
+from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox
-from mailbus.processes import end_group
+from mailbus.session.conversation import Conversation
+from mailbus.session.mail import SessionMail
 from mailbus.tools import Command
 
-if TYPE_CHECKING:
-    from broker.session.session import Session
-
 _SLOW_START = 30.0
-_GRACE = 5.0  # For the host to stop by itself at the deadline.
+_GRACE = 3.0  # At the deadline, for the host to stop and for a post-edit command to finish.
+_WATCHED_LOOK_EVERY = 1.0
 _STAYS = "This window is yours now, and will stay open. /auto-exit lets it close by itself again."
+
+
+class DelegateSession(Protocol):
+    file: str | None
+    connection: HostConnection
+    conversation: Conversation
+    mail: SessionMail
+
+    async def wait_until(self, condition: Callable[[], object], seconds: float) -> None: ...
 
 
 class Assignment:
     def __init__(
-        self, mailbox: Mailbox, bus: hooks.Bus, keepalive_tasks: Tasks, record: Delegation
+        self,
+        mailbox: Mailbox,
+        bus: hooks.Bus,
+        host: DelegateHost,
+        keepalive_tasks: Tasks,
+        record: Delegation,
     ) -> None:
-        self._mailbox, self._bus, self._keepalive_tasks, self._record = (
-            mailbox,
-            bus,
-            keepalive_tasks,
-            record,
-        )
-        self._records = Records(mailbox.store)
-        self._session: Session | None = None
+        self._mailbox, self._bus, self._host = mailbox, bus, host
+        self._keepalive_tasks, self._record = keepalive_tasks, record
+        self._records = Records(mailbox.store, mailbox.warn)
+        self._session: DelegateSession | None = None
         self._report = self._saved_report()
         self._slow_start: asyncio.TimerHandle | None = None
         self._auto_exit = AutoExit(record.auto_exit, self._report.taken_over)
         self._requests: set[str] = set()
+        self._withdrawn: list[Envelope] = []
         self._deadline: asyncio.TimerHandle | None = None
         self._has_overrun = False
         self._pane_is_kept = True
@@ -55,9 +69,13 @@ class Assignment:
         self._adopt_unfinished()
 
     @classmethod
-    def of(cls, mailbox: Mailbox, bus: hooks.Bus, keepalive_tasks: Tasks) -> "Assignment | None":
-        record = Records(mailbox.store).load(mailbox.address)
-        return cls(mailbox, bus, keepalive_tasks, record) if record else None
+    def of(
+        cls, mailbox: Mailbox, bus: hooks.Bus, hosts: Hosts, keepalive_tasks: Tasks
+    ) -> "Assignment | None":
+        record = Records(mailbox.store, mailbox.warn).load(mailbox.address)
+        return (
+            cls(mailbox, bus, hosts.get(record.host), keepalive_tasks, record) if record else None
+        )
 
     @property
     def only_to(self) -> str:
@@ -65,19 +83,18 @@ class Assignment:
 
     def expect_host(self) -> None:
         """A host that is held at a dialog before it attaches cannot say so itself."""
-        caller = Caller(self._record.cwd, dict(os.environ))
-        asks = hosts.get(self._record.host).asks_before_starting(caller)
+        asks = self._host.asks_before_starting(Caller(self._record.cwd, dict(os.environ)))
         self._slow_start = asyncio.get_running_loop().call_later(
             0 if asks else _SLOW_START, self.report, "waiting-for-person"
         )
 
-    def attach(self, session: "Session") -> None:
+    def attach(self, session: DelegateSession) -> None:
         if self._slow_start:
             self._slow_start.cancel()
         self._session = session
         self._adopt_unfinished()
         for task in self._record.tasks:
-            if task.closed or task.status:  # Nobody waits for these, whatever we once owed.
+            if task.is_withdrawn:  # Nobody waits for these, whatever we once owed.
                 session.mail.ledger.owed.debts.pop(task.request_id, None)
         self._report = self._saved_report()
         self._report.session_file = session.file or self._report.session_file
@@ -105,7 +122,12 @@ class Assignment:
         self._report.activity, self._report.since = activity, time.time()
         self._save()
         if activity == "waiting-for-person":
-            self._keepalive_tasks.start(asyncio.to_thread(self._nudge_parent))
+            self._keepalive_tasks.start(self._nudge_parent())
+
+    def tell_person(self, notice: str) -> None:
+        """Nobody may be looking at this window, so the parent's person is told as well."""
+        self._report.add_notice(notice)
+        self._save()
 
     def note_file(self, file: str | None) -> None:
         self._report.session_file = file
@@ -142,7 +164,12 @@ class Assignment:
         if self._auto_exit.run_ended(status, has_work=has_work):
             await self._exit(session)
 
-    async def _exit(self, session: "Session") -> None:
+    async def _exit(self, session: DelegateSession) -> None:
+        # A person who is looking may have half typed a line, and some hosts cannot say so.
+        while self._host.hides_drafts and await self._is_watched():
+            await asyncio.sleep(_WATCHED_LOOK_EVERY)
+            if self._session is not session or self._requests or self._auto_exit.taken_over:
+                return
         self._report.exiting = True
         self._save()
         if not await session.connection.quit():
@@ -165,25 +192,26 @@ class Assignment:
         if inbound.handled or request.kind != "request" or request.sender != self._record.parent:
             return
         self._reload()
-        task = next((one for one in self._record.tasks if one.request_id == request.id), None)
-        if task and (task.closed or task.status):
+        task = self._record.find_task(request.id)
+        if task and task.is_withdrawn:
             inbound.handled = True  # It ended before it ever reached us, so it must not run now.
+            self._withdrawn.append(request)
             return
-        inbound.prompt = texts.task_prompt(request)
-        self._begin(request.id, (task and task.launched_at) or time.time())
+        inbound.prompt = texts.task_prompt(request, self._withdrawn)
+        self._withdrawn = []
+        self._begin(request.id, task.attempts[-1].due if task and task.state == "running" else None)
         self._keepalive_tasks.start(self._keep_pane(True))
 
     def _adopt_unfinished(self) -> None:
         self._reload()
-        for task in self._record.unfinished:
-            if task.launched_at:
-                self._begin(task.request_id, task.launched_at)
+        for task in self._record.running:
+            self._begin(task.request_id, task.attempts[-1].due)
 
-    def _begin(self, request_id: str, at: float) -> None:
+    def _begin(self, request_id: str, due: float | None) -> None:
         self._requests.add(request_id)
         if self._record.deadline and not self._deadline:
-            left = at + self._record.deadline - time.time()
-            self._deadline = asyncio.get_running_loop().call_later(left, self._at_deadline)
+            due = due or time.monotonic() + self._record.deadline
+            self._deadline = asyncio.get_running_loop().call_at(due, self._at_deadline)
 
     def _disarm(self) -> None:
         if self._deadline:
@@ -195,39 +223,41 @@ class Assignment:
         self._keepalive_tasks.start(self._stop_at_deadline())
 
     async def _stop_at_deadline(self) -> None:
-        session = self._session
-        if session and session.mail.ledger.unsent:
-            return  # It finished in time, and its answer waits at the fence.
-        was_running = session is not None and session.conversation.turns.running
-        if session and was_running:
+        """Answer with what there is. The parent's broker then ends all that this has started."""
+        session, seconds = self._session, self._record.deadline or 0
+        if session and session.conversation.turns.running and not session.mail.ledger.unsent:
             self._has_overrun = True
             session.connection.abort()
             await session.wait_until(lambda: not self._has_overrun, _GRACE)
-            if not self._has_overrun:
-                return
+        if session and (ledger := session.mail.ledger).unsent:
+            await session.wait_until(lambda: not ledger.unsent, _GRACE)
+            ledger.unsent = [_failed_at_the_fence(reply, seconds) for reply in ledger.unsent]
+            answered = await session.mail.send_answers()
+            self._requests -= {one for reply in answered for one in reply.in_reply_to}
+        self._reload()
         # It never began, is held after a stop, or will not stop.
-        is_held = session and not was_running and self._report.activity != "starting"
-        requests, self._requests = sorted(self._requests), set()
-        reason = texts.overran(self._record.deadline or 0)
-        self._bus.emit(hooks.REPLY, hooks.Reply(self._record.parent, requests, reason, "failed"))
+        unanswered = [t.request_id for t in self._record.running if t.request_id in self._requests]
+        self._requests = set()
+        if unanswered:
+            reply = hooks.Reply(self._record.parent, unanswered, texts.overran(seconds), "failed")
+            self._bus.emit(hooks.REPLY, reply)
+        await self._nudge_parent()
         await self._keep_pane(False)
-        if not is_held and (place := self._record.place):
-            await end_group(place.pid, place.started)
+
+    async def _is_watched(self) -> bool:
+        with suppress(tmux.Unreachable):
+            place = self._record.place
+            return isinstance(place, Window) and await tmux.is_watched(place)
+        return False
 
     async def _keep_pane(self, keep: bool) -> None:
-        place = self._record.place
-        if keep != self._pane_is_kept and place and place.socket:
+        if keep != self._pane_is_kept and isinstance(place := self._record.place, Window):
             self._pane_is_kept = keep
             with suppress(tmux.Unreachable):
-                await tmux.keep_after_exit(place, self._record.id, keep)
+                await tmux.keep_after_exit(place, keep)
 
-    def _nudge_parent(self) -> None:
-        """A hint that may be lost: the parent's poll reads the report anyway."""
-        with suppress(MailbusError, OSError):
-            path = endpoint.socket_path(self._mailbox.store, self._record.parent)
-            if connection := client.greeted(path, 1.0):
-                with connection:
-                    connection.sendall(b'{"call": "check"}\n')
+    async def _nudge_parent(self) -> None:
+        await channel.nudge(self._mailbox.store, self._record.parent)
 
     def _saved_report(self) -> Report:
         """The report outlives a killed broker, and the parent renews it for each launch."""
@@ -238,5 +268,10 @@ class Assignment:
 
     def _save(self) -> None:
         self._report.taken_over = self._auto_exit.taken_over
-        with suppress(OSError):  # Only a report: a full disk must not stop the work.
-            self._records.save_report(self._record.id, self._report)
+        self._records.save_report(self._record.id, self._report)
+
+
+def _failed_at_the_fence(reply: Envelope, seconds: float) -> Envelope:
+    if reply.status != "done":
+        return reply
+    return reply._replace(status="failed", body=texts.overran_at_the_fence(seconds, reply.body))

@@ -1,4 +1,4 @@
-"""The pure parts of delegation: states, auto-exit and the `/delegate` line."""
+"""The pure parts of delegation: auto-exit and the `/delegate` line."""
 
 from contextlib import suppress
 
@@ -7,30 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from broker.delegation import slash
-from broker.delegation.model import Task
 from broker.session.auto_exit import AutoExit
 from mailbus.errors import Refused
-
-FACTS = {"launched_at": 1.0, "vanished": True, "status": "done", "closed": True}
-RANK = ["queued", "running", "closed-without-result", "done", "closed"]
-
-
-@given(st.permutations(list(FACTS)), st.booleans())
-def test_a_new_fact_never_lowers_the_state(order, reachable):
-    task, highest = Task("r", 0, announce=True), 0
-    for fact in order:
-        setattr(task, fact, FACTS[fact])
-        highest = max(highest, list(FACTS).index(fact) + 1)
-        expected = "unknown" if highest == 1 and not reachable else RANK[highest]
-        assert task.state(reachable=reachable) == expected
-
-
-def test_a_late_result_is_news_again():
-    task = Task("r", 0, announce=True, launched_at=1, vanished=True)
-    task.told = task.news
-    assert not task.is_untold
-    task.status = "done"
-    assert task.is_untold
 
 
 @given(

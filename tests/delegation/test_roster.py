@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from broker import hosts
 from broker.agents import header, roster
 from broker.caller import Caller
 from mailbus.errors import Refused
@@ -25,7 +26,7 @@ def read(world, caller):
     def read(text):
         (world.config / "agents").mkdir(exist_ok=True)
         (world.config / "agents/a.md").write_bytes(text.encode())
-        return roster.find("a", caller)
+        return roster.find(hosts, "a", caller)
 
     return read
 
@@ -54,9 +55,9 @@ def test_the_sample_files(world, caller):
     assert (agents["colon"]["model"], agents["colon"]["tools"]) == (None, ["read", "grep"])
     assert agents["gateway"]["model"] == "gateway/vendor/big-2:8b"
     caller.agent_dirs = [str(FILES)]
-    assert roster.find("gateway", caller).body == "Above the rule.\n\n---\n\nBelow the rule."
-    assert roster.find("lists", caller).tools == ("Read", "Bash(git log:*)", "Agent(a, b)")
-    assert roster.find("lists", caller).description == "Reads logs and nothing else"
+    assert roster.find(hosts, "gateway", caller).body == "Above the rule.\n\n---\n\nBelow the rule."
+    assert roster.find(hosts, "lists", caller).tools == ("Read", "Bash(git log:*)", "Agent(a, b)")
+    assert roster.find(hosts, "lists", caller).description == "Reads logs and nothing else"
 
 
 @pytest.mark.parametrize(
@@ -130,20 +131,20 @@ def test_the_first_folder_wins_and_a_project_needs_trust(world, caller):
     ]
     paths = [world.agent("scout", "Look.", folder) for folder in folders]
     world.mailbus("config", "set", "agent-dirs", "~/extra")
-    assert roster.find("scout", caller).path == str(paths[2])
+    assert roster.find(hosts, "scout", caller).path == str(paths[2])
     caller = replace(caller, trusted=True, agent_dirs=[str(folders[0])])
     for path in paths:
-        assert roster.find("scout", caller).path == str(path)
+        assert roster.find(hosts, "scout", caller).path == str(path)
         path.unlink()
     with pytest.raises(Refused, match="To add an agent"):
-        roster.find("scout", caller)
+        roster.find(hosts, "scout", caller)
 
 
 def test_a_broken_file_never_gives_way_to_a_later_one(world, caller):
     world.agent("scout", "Careful.", auto_exit="perhaps", tools="read")
     world.agent("scout", "Unrestricted.", world.home / ".pi/agent/agents")
     with pytest.raises(Refused, match="auto-exit"):
-        roster.find("scout", caller)
+        roster.find(hosts, "scout", caller)
 
 
 PIECES = st.sampled_from(

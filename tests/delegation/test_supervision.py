@@ -172,7 +172,9 @@ def test_one_check_asks_tmux_once(world, held):
 
     def queries():
         before = log.stat().st_size
-        assert [one["state"] for one in broker.call("status", ids=ids)] == ["running"] * 4
+        assert [one["state"] for one in broker.call("status", asked={"ids": ids})] == [
+            "running"
+        ] * 4
         return log.stat().st_size - before
 
     assert min(queries() for _ in range(3)) == 1  # The poll may fall within one of them.
@@ -189,9 +191,7 @@ def test_the_queue_keeps_its_order_and_any_outcome_frees_a_place(world, held):
     world.mailbus("close", statuses[2]["id"])
     assert held.started().task == "d"
     world.kill_broker("user")
-    never = world.outcome(statuses[4]["id"])
-    assert never["status"] == "failed" and "never started" in never["body"]
-    assert world.status(statuses[3]["id"])["state"] == "running"
+    assert [world.status(one["id"])["state"] for one in statuses[3:]] == ["running", "queued"]
 
 
 def test_the_deadline_stops_it_with_what_it_had(world):

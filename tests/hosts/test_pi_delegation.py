@@ -283,7 +283,7 @@ def test_a_result_that_was_stored_but_not_marked_is_not_shown_again(world, model
     parent.quit()
     until(lambda: not world.brokers())
     # The state that a broker leaves if it dies between Pi's write and its own.
-    [record] = world.root.glob(".mailbus/delegations/*/record.json")
+    [record] = world.root.glob(".mailbus/delegations/*/delegation.json")
     fields = json.loads(record.read_text())
     fields["tasks"][0]["told"] = ""
     record.write_text(json.dumps(fields))

@@ -271,7 +271,7 @@ def test_prune_keeps_a_kept_delegates_mail_whatever_its_node(make_mailbox):
     me = make_mailbox("me")
     me.post([compose("worker@lab", "me", "the result", kind="message")])
     [mail] = me.receive()
-    assert mail.path not in list(prune(me.store, -1, keep={"worker"}))
+    assert mail.path not in list(prune(me.store, -1, keeps="worker".__eq__))
     assert mail.path in list(prune(me.store, -1))
 
 

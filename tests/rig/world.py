@@ -159,17 +159,12 @@ class World:
 
     def brokers(self):
         """The pid of each live broker under this root, by address."""
-        from mailbus import files, system
+        from broker.rpc import endpoint
+        from mailbus.store import Store
 
-        records = {
-            path.stem: files.read_record(str(path))
-            for path in self.root.glob(".mailbus/brokers/[!.]*.json")
-        }
-        return {
-            address: record["pid"]
-            for address, record in records.items()
-            if record and system.is_running(record["pid"], record["started"])
-        }
+        store = Store(self.root)
+        addresses = (path.stem for path in self.root.glob(".mailbus/brokers/[!.]*.json"))
+        return {one: its[0] for one in addresses if (its := endpoint.running_broker(store, one))}
 
     def delegate(self, *args, **options):
         """Start a delegation from a shell, and return its status object."""

@@ -43,7 +43,7 @@ def _is_trusted() -> bool:
 
 def _connect(store: Store, address: str) -> socket.socket:
     path = endpoint.socket_path(store, address)
-    while not (connection := client.greeted(path, client.PATIENCE)):
+    while not (connection := _greeted(path)):
         # Through a child that exits: Claude Code ends our whole tree, and a broker outlives it.
         if not (child := os.fork()):
             client.start_broker(store, address)
@@ -51,6 +51,12 @@ def _connect(store: Store, address: str) -> socket.socket:
         if os.waitpid(child, 0)[1]:
             sys.exit(1)  # The child has said why.
     return connection
+
+
+def _greeted(path: str) -> socket.socket | None:
+    with suppress(client.OlderBroker):
+        return client.greeted(path, client.PATIENCE)
+    return None
 
 
 def _to_broker(connection: socket.socket) -> None:

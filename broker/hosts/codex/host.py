@@ -14,6 +14,7 @@ from mailbus.errors import Refused, suggest
 
 class CodexHost(Host):
     name = "codex"
+    hides_drafts = True
     identity_variables = (
         *("CODEX_THREAD_ID", "CODEX_SESSION_ID", "CODEX_TOOL_CALL_ID", "CODEX_CI"),
         *("MAILBUS_ADDRESS_FROM", program.DESK),

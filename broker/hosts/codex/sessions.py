@@ -29,7 +29,7 @@ _GOODBYE_SECONDS = 3.0
 
 class Sessions:
     def __init__(self, proxy: "Proxy") -> None:
-        self._proxy, self._records = proxy, Records(proxy.store)
+        self._proxy, self._records = proxy, Records(proxy.store, logging.warning)
         self._tasks = Tasks(logging.warning)
         self._open: list[Session] = []  # The one that the person used last is last.
         self._subagents = Subagents()

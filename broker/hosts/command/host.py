@@ -32,8 +32,8 @@ class CommandHost(Host):
         chosen = {"MAILBUS_MODEL": delegation.model, "MAILBUS_THINKING": delegation.thinking}
         return list(delegation.command or ()), {name: v for name, v in chosen.items() if v}
 
-    def wrap(self, args: list[str]) -> list[str]:
-        return [*endpoint.python_module("broker.hosts.command.runner"), *args]
+    def first_program(self) -> list[str]:
+        return endpoint.python_module("broker.hosts.command")
 
 
 HOST = CommandHost()

@@ -1,99 +1,92 @@
-"""Running a command agent's program, showing its output in the pane while keeping it."""
+"""A command agent's program. Its output is kept in memory, so that a full disk cannot lose it."""
 
+import asyncio
 import os
-import selectors
-import signal
 import subprocess
-import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import BinaryIO, NamedTuple
+from typing import IO
 
-from mailbus import files, system
-from mailbus.text import printable
+from mailbus.processes import process_exit
 
+MAX_OUTPUT = 20 * 1024 * 1024  # Here it is stopped. Anything near this is too long an answer.
 _ERROR_TAIL = 4096
-_GRACE = 2.0
 
 
-class Ending(NamedTuple):
-    code: int | None  # Negative for a signal, and None if we could not run it.
-    errors: str  # The end of standard error.
-    overran: bool
+class Program:
+    """For use in a running event loop. Raises OSError if the program cannot be started."""
 
-
-def run(args: list[str], task: bytes, output_path: str, deadline: float | None) -> Ending:
-    """Run a program to its own end, whatever children of its still hold its output."""
-    pipe = subprocess.PIPE
-    process = subprocess.Popen(args, stdin=pipe, stdout=pipe, stderr=pipe)
-    with process, open(files.create(output_path), "wb") as output:
-        streams = _Streams(process, task, output)
-        overran = not streams.pump_until_exit(deadline)
-        if overran:
-            signal_group(signal.SIGTERM)
-            if not streams.pump_until_exit(time.time() + _GRACE):
-                process.kill()
-        streams.drain()
-    return Ending(process.returncode, streams.errors.decode(errors="replace").strip(), overran)
-
-
-def signal_group(number: signal.Signals) -> None:
-    """Signal all that the program started. They share our group, so that they die with the pane."""
-    before = signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    os.killpg(0, number)
-    signal.signal(signal.SIGTERM, before)
-
-
-class _Streams:
-    def __init__(self, process: "subprocess.Popen[bytes]", task: bytes, output: BinaryIO) -> None:
+    def __init__(
+        self,
+        args: Sequence[str],
+        task: bytes,
+        show: Callable[[bytes], None],
+        *,
+        cwd: str,
+        env: Mapping[str, str],
+        in_pane: bool,
+    ) -> None:
+        self.output, self.errors = bytearray(), b""
+        self._show, self._unwritten = show, memoryview(task)
+        self._loop, self._flooded = asyncio.get_running_loop(), asyncio.Event()
+        pipe = subprocess.PIPE
+        # In a pane it shares our group, so that Ctrl-C and the pane's end reach it. Elsewhere it
+        # has a session of its own, so that nothing of it passes to the next task that we run.
+        self.process = process = subprocess.Popen(
+            args,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            cwd=cwd,
+            env=env,
+            start_new_session=not in_pane,
+        )
         assert process.stdin and process.stdout and process.stderr
-        self.errors = b""
-        self._stdin, self._unwritten, self._output = process.stdin, memoryview(task), output
-        self._screens = {process.stdout.fileno(): 1, process.stderr.fileno(): 2}
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._stdin, selectors.EVENT_WRITE)
-        os.set_blocking(self._stdin.fileno(), False)
-        for descriptor in self._screens:
-            os.set_blocking(descriptor, False)
-            self._selector.register(descriptor, selectors.EVENT_READ)
-        self._exit: int | None = None
-        with suppress(ProcessLookupError):
-            self._exit = system.exit_descriptor(process.pid)
-            self._selector.register(self._exit, selectors.EVENT_READ)
+        self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
+        for stream in (self._stdin, self._stdout, self._stderr):
+            os.set_blocking(stream.fileno(), False)
+        self._loop.add_writer(self._stdin, self._write)
+        for stream in (self._stdout, self._stderr):
+            self._loop.add_reader(stream, self._read, stream)
 
-    def pump_until_exit(self, deadline: float | None) -> bool:
-        """False if the time ran out first."""
-        while self._exit is not None:
-            left = None if deadline is None else min(deadline - time.time(), 86400)
-            if left is not None and left <= 0:
-                return False
-            for key, _ in self._selector.select(left):
-                if key.fd == self._exit:
-                    return True
-                if key.fd in self._screens:
-                    self._read(key.fd)
-                else:
-                    self._write()
-        return True
+    @property
+    def has_flooded(self) -> bool:
+        return self._flooded.is_set()
 
-    def drain(self) -> None:
-        for descriptor in list(self._screens):
-            self._read(descriptor)  # One read takes all that a pipe can hold.
-
-    def _read(self, descriptor: int) -> None:
+    async def until_exit_or_flood(self) -> None:
+        """Its own exit counts, whatever children of its still hold its output."""
+        ends = (process_exit(self.process.pid), self._flooded.wait())
+        waits = [asyncio.ensure_future(end) for end in ends]
         try:
-            data = os.read(descriptor, 1 << 20)
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+
+    def finish(self) -> int:
+        """Take the last of its output, and return its exit code, which is negative for a signal."""
+        self._close_input()
+        for stream in (self._stdout, self._stderr):
+            self._read(stream)  # One read takes all that a pipe can hold.
+            self._loop.remove_reader(stream)
+            stream.close()
+        return self.process.wait()
+
+    def _read(self, stream: IO[bytes]) -> None:
+        try:
+            data = os.read(stream.fileno(), 1 << 20)
         except BlockingIOError:
             return
-        screen = self._screens[descriptor]
-        if not data:
-            self._selector.unregister(descriptor)
-            del self._screens[descriptor]
-        elif screen == 1:
-            self._output.write(data)
+        if stream is self._stdout:
+            self.output += data[: MAX_OUTPUT - len(self.output)]
+            if len(self.output) == MAX_OUTPUT:
+                self._flooded.set()
         else:
             self.errors = (self.errors + data)[-_ERROR_TAIL:]
-        with suppress(OSError):
-            files.write_all(screen, _for_the_screen(data))
+        if data:
+            self._show(data)
+        if not data or self.has_flooded:
+            self._loop.remove_reader(stream)
 
     def _write(self) -> None:
         try:
@@ -104,10 +97,10 @@ class _Streams:
             written = len(self._unwritten)  # It does not want the rest.
         self._unwritten = self._unwritten[written:]
         if not self._unwritten:
-            self._selector.unregister(self._stdin)
-            self._stdin.close()
+            self._close_input()
 
-
-def _for_the_screen(data: bytes) -> bytes:
-    """The pane is for watching, so a flood shows only its end and cannot slow the program."""
-    return printable(data[-8192:].decode(errors="replace")).encode()
+    def _close_input(self) -> None:
+        if not self._stdin.closed:
+            self._loop.remove_writer(self._stdin)
+            with suppress(BrokenPipeError):
+                self._stdin.close()

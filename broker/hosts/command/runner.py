@@ -1,127 +1,168 @@
-"""A command agent's own broker: takes the task from the inbox, runs the program, and replies."""
+"""One task of a command agent: takes it from the inbox, runs the program, and replies."""
 
 import asyncio
-import os
 import signal
-import sys
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Awaitable
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
 
 from broker.delegation import texts
-from broker.delegation.model import Delegation
+from broker.delegation.model import ResultStatus
 from broker.delegation.records import Records, Report
-from broker.hosts.command import program
+from broker.hosts.command.program import Program
+from broker.hosts.command.screen import Screen
 from broker.placements import tmux
+from broker.placements.place import Process, Window
+from broker.workspace.fence.session import SessionFence
 from mailbus import files, hooks
-from mailbus.envelope import MAX_BODY
-from mailbus.errors import MailbusError, Refused, explain
-from mailbus.mailbox import Mailbox
+from mailbus.envelope import MAX_BODY, Envelope
+from mailbus.errors import Refused, explain
+from mailbus.holds import Hold
+from mailbus.mailbox import Mailbox, to_stderr
 from mailbus.provider import Provider
 
-
-async def serve(args: list[str]) -> None:
-    mailbox = Mailbox()
-    records = Records(mailbox.store)
-    if not (delegation := records.load(mailbox.address)):
-        raise Refused("This process is no delegate.")
-    bus = hooks.Bus(mailbox.warn)
-    Provider(mailbox, bus, lambda envelope, _hold: envelope.id == delegation.task.request_id)
-    bus.load_plugins()
-    task = await _take_task(bus)
-    records.save_report(delegation.id, Report("working"))
-
-    ending = await _behind_the_fence(mailbox, lambda: _run(args, task, delegation, records))
-    status, answer = _judge(ending, delegation, records)
-    while True:
-        reply = hooks.Reply(delegation.parent, [delegation.task.request_id], answer, status)
-        bus.emit(hooks.REPLY, reply)
-        if reply.envelope:
-            break
-        mailbox.warn(f"Could not send the result, and will retry: {reply.error}")
-        await asyncio.sleep(2)
-
-    if delegation.auto_exit and delegation.place and delegation.place.socket:
-        with suppress(tmux.Unreachable):
-            await tmux.keep_after_exit(delegation.place, delegation.id, False)
-    if ending.overran:
-        program.signal_group(signal.SIGKILL)
+_RETRY = 0.5
+_FENCE_GRACE = 3.0  # For a post-edit command that is just finishing when the deadline comes.
 
 
-async def _take_task(bus: hooks.Bus) -> str:
-    tasks: list[str] = []
-
-    def take(inbound: hooks.Inbound) -> None:
-        tasks.append(inbound.envelope.body)
-        inbound.handled = True
-
-    bus.on(hooks.INBOUND, take)
-    for _ in range(100):
-        if bus.scan() or tasks:
-            break
-        await asyncio.sleep(0.05)  # Another reader has its lock for the moment.
-    if not tasks:
-        raise Refused("The task is not in this delegate's inbox.")
-    return tasks[0]
+class Answer(NamedTuple):
+    status: ResultStatus
+    body: str
 
 
-async def _behind_the_fence(mailbox: Mailbox, run: Callable[[], program.Ending]) -> program.Ending:
-    """The program is one run: it starts at an open fence, and its result waits for the next."""
-    from broker.workspace.fence.session import SessionFence
+class Runner:
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self._plan = plan
+        self._records = Records(Mailbox(plan["id"], plan["root"]).store, to_stderr)
+        if not (delegation := self._records.load(plan["id"])) or not delegation.running:
+            raise Refused("This delegate has no task to run.")
+        self._delegation, self._task = delegation, delegation.running[0]
+        self._due, place = self._task.attempts[-1].due, delegation.place
+        self._screen = Screen(place.log if isinstance(place, Process) else None)
+        self._mailbox = Mailbox(delegation.id, plan["root"], warn=self._screen.warn)
+        self._bus = hooks.Bus(self._screen.warn)
+        self._report = Report("working")
+        Provider(self._mailbox, self._bus, self._is_for_us)
+        self._bus.load_plugins()
 
-    fence = SessionFence(
-        mailbox.store, cwd=os.getcwd(), env=os.environ, notify=mailbox.warn, on_change=lambda: None
-    )
-    fence.start()
-    try:
-        await fence.opened()
-        await fence.run_started()
-        fence.tool_called(read_only=False)
-        ending = run()
-        await fence.run_settled()
-        await fence.opened()
-    finally:
-        await fence.close()
-    return ending
+    async def run(self) -> None:
+        # Ctrl-C in the pane is for the program. We stay to report it.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        with closing(self._screen):
+            task = await self._take_task()
+            self._records.save_report(self._delegation.id, self._report)
+            await self._reply(await self._behind_the_fence(task))
+        if self._due and self._due <= time.monotonic():
+            from broker.rpc import channel
+
+            await channel.nudge(self._mailbox.store, self._delegation.parent)
+        if self._delegation.auto_exit and isinstance(place := self._delegation.place, Window):
+            with suppress(tmux.Unreachable):
+                await tmux.keep_after_exit(place, False)
+
+    def _is_for_us(self, mail: Envelope, _hold: Hold | None) -> bool:
+        """Our task, and earlier ones that ended before they were read, which are only cleared."""
+        task = self._delegation.find_task(mail.id)
+        return task is not None and (task is self._task or task.has_ended)
+
+    async def _take_task(self) -> str:
+        bodies: dict[str, str] = {}
+
+        def take(inbound: hooks.Inbound) -> None:
+            bodies[inbound.envelope.id] = inbound.envelope.body
+            inbound.handled = True
+
+        self._bus.on(hooks.INBOUND, take)
+        while not self._bus.scan() and self._task.request_id not in bodies:
+            await asyncio.sleep(_RETRY)
+        if self._task.request_id not in bodies:
+            raise Refused("The task is not in this delegate's inbox.")
+        return bodies[self._task.request_id]
+
+    async def _behind_the_fence(self, task: str) -> Answer:
+        """The program is one run: it starts at an open fence, and its result waits for the next."""
+        fence = SessionFence(
+            self._mailbox.store,
+            cwd=self._plan["cwd"],
+            env=self._plan["env"],
+            notify=self._tell_person,
+            on_change=lambda: None,
+        )
+        fence.start()
+        answer, seconds = Answer("failed", ""), self._delegation.deadline or 0
+        try:
+            await _by(self._due, fence.opened())
+            await fence.run_started()
+            fence.tool_called(read_only=False)
+            answer = await self._run_program(task)
+            await fence.run_settled()
+            await _by(self._due and self._due + _FENCE_GRACE, fence.opened())
+        except TimeoutError:
+            answer = Answer("failed", texts.overran_at_the_fence(seconds, answer.body))
+        finally:
+            await fence.close()
+        return answer
+
+    async def _run_program(self, task: str) -> Answer:
+        place = {key: self._plan[key] for key in ("cwd", "env", "in_pane")}
+        try:
+            data = task.encode(errors="replace")
+            program = Program(self._plan["args"], data, self._screen.show, **place)
+        except (OSError, ValueError) as error:
+            return Answer("failed", f"The command could not be run: {explain(error)}")
+        problem = ""
+        try:
+            await _by(self._due, program.until_exit_or_flood())
+        except TimeoutError:
+            problem = texts.overran(self._delegation.deadline or 0)
+        if program.has_flooded:
+            problem = "The command was stopped."
+        if problem:
+            from broker.placements import offspring
+
+            await asyncio.to_thread(offspring.end, self._delegation.id, program.process.pid)
+        code = program.finish()
+        if code and not problem:
+            how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+            problem = f"The command {how}."
+        return self._judge(program, problem)
+
+    def _judge(self, program: Program, problem: str) -> Answer:
+        errors = program.errors.decode(errors="replace").strip()
+        parts = [problem, errors and f"The end of its stderr:\n{errors}"]
+        body = output = program.output.decode(errors="replace")
+        if problem:
+            body = "\n\n".join(filter(None, [*parts, output and f"Its output:\n{output}"]))
+        if len(body.encode()) <= MAX_BODY:
+            return Answer("failed" if problem else "done", body)
+        path = self._records.path(self._delegation.id, "output")
+        try:
+            files.replace(path, bytes(program.output), durable=False)
+            kept = f"What it printed is in {path}"
+        except OSError as error:
+            kept = f"It could not be kept: {explain(error)}"
+        too_long = f"Its output is over the limit of 16 MiB. {kept}"
+        return Answer("failed", "\n\n".join(filter(None, [*parts, too_long])))
+
+    async def _reply(self, answer: Answer) -> None:
+        parent, last_error = self._delegation.parent, None
+        while True:
+            reply = hooks.Reply(parent, [self._task.request_id], answer.body, answer.status)
+            self._bus.emit(hooks.REPLY, reply)
+            if reply.envelope:
+                return
+            if last_error is None:
+                self._screen.warn(f"Could not send the result, and will retry: {reply.error}")
+            last_error = reply.error
+            await asyncio.sleep(_RETRY)
+
+    def _tell_person(self, notice: str) -> None:
+        self._screen.warn(notice)
+        self._report.add_notice(notice)
+        self._records.save_report(self._delegation.id, self._report)
 
 
-def _run(args: list[str], task: str, delegation: Delegation, records: Records) -> program.Ending:
-    deadline = delegation.deadline and (delegation.task.launched_at or 0) + delegation.deadline
-    # Ctrl-C in the pane is for the program. We stay to report it.
-    signal.signal(signal.SIGINT, lambda *_: None)
-    try:
-        output = records.path(delegation.id, "output")
-        return program.run(args, task.encode(errors="replace"), output, deadline)
-    except OSError as error:
-        return program.Ending(None, explain(error), overran=False)
-
-
-def _judge(ending: program.Ending, delegation: Delegation, records: Records) -> tuple[str, str]:
-    """The result's status and body."""
-    path, room = records.path(delegation.id, "output"), MAX_BODY
-    output, size = "", 0
-    with suppress(FileNotFoundError), open(path, "rb") as file:
-        output, size = file.read(room).decode(errors="replace"), os.fstat(file.fileno()).st_size
-    if ending.overran:
-        problem = texts.overran(delegation.deadline or 0)
-    elif ending.code is None:
-        return "failed", f"The command could not be run: {ending.errors}"
-    elif ending.code < 0:
-        problem = f"The command was ended by signal {-ending.code}."
-    else:
-        problem = f"The command exited with code {ending.code}." if ending.code else ""
-    parts = [problem, ending.errors and f"The end of its stderr:\n{ending.errors}"]
-    answer = output
-    if problem:
-        answer = "\n\n".join(filter(None, [*parts, output and f"Its output:\n{output}"]))
-    if size > room or len(answer.encode()) > room:
-        too_long = f"Its output is over the limit of 16 MiB. The whole of it is in {path}"
-        return "failed", "\n\n".join(filter(None, [*parts, too_long]))
-    files.remove(path)
-    return "failed" if problem else "done", answer
-
-
-if __name__ == "__main__":
-    try:
-        asyncio.run(serve(sys.argv[1:]))
-    except (MailbusError, OSError) as error:
-        sys.exit(f"mailbus: {explain(error)}")
+async def _by(moment: float | None, work: Awaitable[None]) -> None:
+    async with asyncio.timeout_at(moment):
+        await work

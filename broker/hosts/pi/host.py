@@ -66,7 +66,7 @@ class PiHost(Host):
             "--exclude-tools": ",".join(delegation.exclude_tools or ()),
         }
         args += [word for flag, value in chosen.items() if value for word in (flag, value)]
-        if delegation.tools == []:
+        if delegation.tools == ():
             args.append("--no-tools")
         args, env = program.with_mailbus(_program(caller), args)
         env["PI_CODING_AGENT_DIR"] = program.config_folder(caller)

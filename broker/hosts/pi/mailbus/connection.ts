@@ -109,9 +109,9 @@ const WORKER = `
   require("node:worker_threads").parentPort.on("message", ({ path, line, port, done }) => {
     let text = "";
     const socket = connect(path).setEncoding("utf8");
-    socket.on("data", (chunk) => (text += chunk).length > 1 && chunk.endsWith("\\n") && socket.destroy());
+    socket.on("data", (chunk) => (text += chunk).split("\\n").length > 2 && socket.destroy());
     socket.on("error", () => {}).on("close", () => {
-      port.postMessage(text.trim());
+      port.postMessage(text.split("\\n")[1]);
       Atomics.store(done, 0, 1);
       Atomics.notify(done, 0);
     });

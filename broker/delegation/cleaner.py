@@ -1,0 +1,58 @@
+"""Clears away what a delegation leaves: processes, panes, worktrees and drafts."""
+
+import asyncio
+import time
+
+from broker.delegation import events
+from broker.delegation.book import Book
+from broker.placements.every import Placements
+from broker.placements.place import Place, Remote
+from broker.workspace import worktree
+from mailbus import files, system
+from mailbus.errors import Disconnected
+from mailbus.holds import Holds
+from mailbus.mailbox import Mailbox
+from mailbus.relay.offers import Offers
+
+_PANE_PATIENCE = 30.0  # A dead pane is harmless, so a tmux that never answers holds nothing up.
+
+
+class Cleaner:
+    def __init__(self, book: Book, placements: Placements, mailbox: Mailbox) -> None:
+        self._book, self._placements, self._mailbox = book, placements, mailbox
+        self._first_tries: dict[Place, float] = {}
+
+    async def end(self, key: str, place: Place | None, everything: bool) -> None:
+        if everything and not isinstance(place, Remote):
+            from broker.placements import offspring
+
+            root = place.pid if place and system.is_running(place.pid, place.started) else None
+            await asyncio.to_thread(offspring.end, key, root)
+        if place:
+            first_try = self._first_tries.setdefault(place, time.monotonic())
+            try:
+                await self._placements.of(place).end(place)
+            except Disconnected:
+                if time.monotonic() - first_try < _PANE_PATIENCE:
+                    raise
+            del self._first_tries[place]
+        self._book.apply(key, events.Ended(place, everything))
+
+    async def tidy_worktree(self, key: str) -> None:
+        if tree := self._book.require(key).worktree:
+            await worktree.remove_if_untouched(tree)
+        self._book.apply(key, events.WorktreeTidied())
+
+    async def discard(self, key: str) -> None:
+        """Nobody was given a draft's id and nothing has run for it, so all of it can go."""
+        if not (draft := self._book.get(key)):
+            return
+        store, parent = self._mailbox.store, self._mailbox.address
+        if draft.worktree:
+            await worktree.discard(draft.worktree)
+        for task, _ in Mailbox(key, store.root).peek():
+            Holds(store, parent).forget(task.id)
+            files.remove(f"{self._mailbox.folder}/sent/{store.name(task.id)}")
+        files.remove_tree(store.folder(key))
+        Offers(store).remove(key)
+        self._book.forget(draft)

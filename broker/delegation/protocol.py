@@ -1,0 +1,141 @@
+"""What can be asked about delegations, and the answers. Each operation is declared here once, and
+the commands, the tools and `/delegate` take their parameters from these declarations.
+"""
+
+from typing import Annotated, Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from broker.delegation.model import Activity, ResultStatus, State
+from mailbus.tools import About, Parameter, parameters_of
+
+Asked = TypeVar("Asked", bound=Struct)
+Answer = TypeVar("Answer")
+
+
+class Operation(Generic[Asked, Answer]):
+    """One that `repeats` is harmless to ask again, so a client follows a broker to the next."""
+
+    def __init__(
+        self, name: str, asked: type[Asked], answer: type[Answer], *, repeats: bool = True
+    ) -> None:
+        self.name, self.asked, self.answer, self.repeats = name, asked, answer, repeats
+
+
+class Delegate(Struct, frozen=True):
+    agent: str
+    task: Annotated[str, About("The whole job: the delegate sees nothing else")]
+    model: Annotated[str | None, About("Model, in place of the agent's", "M")] = None
+    thinking: Annotated[str | None, About("Thinking level, likewise", "L")] = None
+    label: Annotated[str | None, About("Names the window AGENT-LABEL", "NAME")] = None
+    auto_exit: Annotated[bool | None, About("Quit once the result is sent")] = None
+    cwd: Annotated[str | None, About("Folder to work in", "DIR")] = None
+    worktree: Annotated[
+        str | None, About("Work in a git worktree on this new branch", "BRANCH")
+    ] = None
+    deadline: Annotated[float | None, About("Stop it after this many seconds", "SECONDS")] = None
+    on: Annotated[str | None, About("Pool of other machines to run it on", "POOL")] = None
+
+
+class Resume(Struct, frozen=True):
+    id: str
+    task: str
+
+
+class Close(Struct, frozen=True):
+    id: str
+
+
+class Look(Struct, frozen=True):
+    ids: list[str]
+
+
+class Closable(Struct, frozen=True):
+    checkout: str | None
+
+
+class Request(Struct, frozen=True):
+    """One task of one delegation."""
+
+    id: str
+    request_id: str
+
+
+class Wait(Struct, frozen=True):
+    requests: list[Request]
+    seconds: float
+
+
+class Collect(Struct, frozen=True):
+    request: Request
+    news: str
+    as_parent: bool
+
+
+class Question(Struct, frozen=True):
+    """An ask that a delegate has sent to a parent with no session."""
+
+    id: str
+    body: str
+
+
+class Status(Struct, frozen=True):
+    id: str
+    agent: str
+    name: str
+    host: str
+    state: State
+    status: ResultStatus | None
+    activity: Activity | None
+    since: float
+    request_id: str
+    window: str | None
+    envelope: str | None
+    parent: str
+    model: str | None
+    thinking: str | None
+    auto_exit: bool
+    session_file: str | None
+    cwd: str
+    worktree: str | None
+    branch: str | None
+    tmux_session: str | None
+    sent_at: float
+    pool: str | None
+    node: str | None
+    checkout: str
+    note: str | None  # What it is waiting for.
+    stalled: bool  # It is queued, and its broker has no environment to start it with.
+    question: Question | None
+    notices: list[str]  # For the person, and for no model.
+
+
+class Outcome(Status, frozen=True):
+    body: str | None
+    screen: str | None
+    stays: bool
+    changes: str | None
+
+
+class Waited(Struct, frozen=True):
+    """The outcome of the first task to have ended, or else how they all stand."""
+
+    outcome: Outcome | None = None
+    news: str = ""
+    waiting: list[Status] = []
+    is_crowded: bool = False  # The broker is short of descriptors, so hang up and come back.
+
+
+DELEGATE = Operation("delegate", Delegate, Status, repeats=False)
+RESUME = Operation("resume", Resume, Status, repeats=False)
+CLOSE = Operation("close", Close, str)
+CLOSABLE = Operation("closable", Closable, list[str])
+STATUS = Operation("status", Look, list[Status])
+WAIT = Operation("wait", Wait, Waited)
+TAKE_UP = Operation("take_up", Look, list[str])
+COLLECT: Operation[Collect, Any] = Operation("collect", Collect, object)
+
+
+def launch_options() -> list[Parameter]:
+    """What `delegate` takes beside its agent and task."""
+    return [one for one in parameters_of(Delegate) if not one.required]

@@ -1,0 +1,54 @@
+"""Removing old delegations. Live work, and an outcome that nobody has seen, always stay."""
+
+import asyncio
+from typing import NamedTuple
+
+from broker.delegation import machine, naming
+from broker.delegation.model import Delegation
+from broker.delegation.records import Records
+from broker.workspace import worktree
+from mailbus.holds import Holds
+from mailbus.relay.offers import Offers
+from mailbus.store import Store
+
+
+class Pruned(NamedTuple):
+    removed: list[Delegation]
+    unseen: list[Delegation]  # Old enough to go, but for an outcome that nobody has read.
+
+
+def prune(store: Store, records: Records, cutoff: float, *, dry_run: bool) -> Pruned:
+    pruned = Pruned([], [])
+    for key in records.every_id():
+        if not _is_over(records.load(key), cutoff):
+            continue
+        with records.locked(key) as is_ours:
+            # Loaded again, because it may have been resumed before the lock was ours.
+            delegation = records.load(key) if is_ours else None
+            if not delegation or not _is_over(delegation, cutoff):
+                continue
+            if any(task.is_unseen for task in delegation.tasks):
+                pruned.unseen.append(delegation)
+            elif _can_lose_worktree(delegation, dry_run):
+                pruned.removed.append(delegation)
+                if not dry_run:
+                    _remove(store, records, delegation)
+    return pruned
+
+
+def _is_over(delegation: Delegation | None, cutoff: float) -> bool:
+    if delegation is None or machine.effects_of(delegation) or naming.has_process(delegation):
+        return False
+    return all((task.ended_at or cutoff) < cutoff for task in delegation.tasks)
+
+
+def _can_lose_worktree(delegation: Delegation, dry_run: bool) -> bool:
+    step = worktree.is_untouched if dry_run else worktree.remove_if_untouched
+    return delegation.worktree is None or asyncio.run(step(delegation.worktree))
+
+
+def _remove(store: Store, records: Records, delegation: Delegation) -> None:
+    for task in delegation.tasks:
+        Holds(store, delegation.parent).forget(task.request_id)
+    Offers(store).remove(delegation.id)
+    records.remove(delegation)
