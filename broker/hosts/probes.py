@@ -21,10 +21,15 @@ class Probes(Generic[T]):
         self._kept: dict[object, tuple[float, asyncio.Task[T]]] = {}
 
     async def ask(
-        self, caller: Caller, paths: Iterable[str], probe: Callable[[], Coroutine[Any, Any, T]]
+        self,
+        caller: Caller,
+        command: list[str],
+        paths: Iterable[str],
+        probe: Callable[[], Coroutine[Any, Any, T]],
     ) -> T:
-        """An answer is shared while the caller's environment and these files stay the same."""
-        key = (frozenset(caller.env.items()), *((path, _changed_at(path)) for path in paths))
+        """An answer is shared while the caller, the program and these files stay the same."""
+        changes = [(path, _changed_at(path)) for path in (command[0], *paths)]
+        key = (caller.cwd, frozenset(caller.env.items()), *command, *changes)
         now = time.monotonic()
         self._kept = {k: kept for k, kept in self._kept.items() if self._is_good(*kept, now)}
         if key not in self._kept:

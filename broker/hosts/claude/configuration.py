@@ -23,15 +23,26 @@ def folder(caller: Caller) -> str:
     return caller.path(caller.env.get("CLAUDE_CONFIG_DIR") or "~/.claude")
 
 
-def is_set(caller: Caller, variable: str) -> bool:
-    value = caller.env.get(variable)
+def environment(caller: Caller) -> dict[str, str]:
+    """The variables that Claude Code runs with: the caller's, under its settings' `env` blocks."""
+    env = dict(caller.env)
+    for path in (_state_file(caller), *_all_settings_files(caller)):
+        if isinstance(block := _at(_load(path), "env"), dict):
+            env |= {name: str(value) for name, value in block.items()}
+    return env
+
+
+def has_key_helper(caller: Caller) -> bool:
+    return any(_at(_load(path), "apiKeyHelper") for path in _all_settings_files(caller))
+
+
+def is_on(value: str | None) -> bool:
     return value == "1" or bool(read_boolean(value))
 
 
 def trusts(caller: Caller) -> bool:
     """Whether the user has trusted this folder, or one above it within its repository."""
-    home = folder(caller) if caller.env.get("CLAUDE_CONFIG_DIR") else caller.home
-    state = _load(f"{home}/.claude.json")
+    state = _load(_state_file(caller))
     here, top = Path(caller.cwd).resolve(), Path(settings.checkout_of(caller.cwd))
     above = [one for one in here.parents if one.is_relative_to(top) or not (top / ".git").exists()]
     return any(
@@ -43,7 +54,7 @@ def trusts(caller: Caller) -> bool:
 def ban(caller: Caller, *, by_flag: bool) -> tuple[str, str] | None:
     """What keeps our mod from loading, and the fix. `by_flag` is for a mod in --plugin-dir."""
     for variable in _MODES_WITHOUT_MODS:
-        if is_set(caller, variable):
+        if is_on(caller.env.get(variable)):
             return f"{variable} is set, so Claude Code loads no mods", "Unset it."
     for path in _managed_files(caller):
         managed = _load(path)
@@ -72,6 +83,15 @@ def settings_files(caller: Caller) -> list[str]:
 
 def is_invalid(path: str) -> bool:
     return os.path.exists(path) and not isinstance(_load(path), dict)
+
+
+def _state_file(caller: Caller) -> str:
+    return f"{folder(caller) if caller.env.get('CLAUDE_CONFIG_DIR') else caller.home}/.claude.json"
+
+
+def _all_settings_files(caller: Caller) -> list[str]:
+    """Weakest first."""
+    return [*reversed(settings_files(caller)), *_managed_files(caller)]
 
 
 def _managed_files(caller: Caller) -> list[str]:

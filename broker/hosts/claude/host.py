@@ -108,7 +108,9 @@ async def _check_version(claude: str, caller: Caller) -> None:
 
 
 async def _check_signed_in(claude: str, caller: Caller) -> None:
-    if any(map(caller.env.get, _CREDENTIALS)) or models.uses_a_cloud(caller):
+    env = configuration.environment(caller)
+    has_key = any(map(env.get, _CREDENTIALS)) or configuration.has_key_helper(caller)
+    if has_key or models.uses_a_cloud(env):
         return
     with suppress(subprocess.TimeoutExpired, ValueError):  # No answer is not a no.
         command = [claude, "auth", "status"]

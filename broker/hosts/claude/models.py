@@ -25,7 +25,8 @@ def model(typed: str, caller: Caller) -> str:
     alias = typed.lower().removesuffix("[1m]")
     if alias in _ALIASES:
         return typed.lower()
-    has_own_names = uses_a_cloud(caller) or caller.env.get("ANTHROPIC_BASE_URL")
+    env = configuration.environment(caller)
+    has_own_names = uses_a_cloud(env) or env.get("ANTHROPIC_BASE_URL")
     if has_own_names and not difflib.get_close_matches(alias, _ALIASES, cutoff=0.75):
         return typed
     if (name := typed.removeprefix("anthropic/")).startswith("claude-"):
@@ -33,5 +34,5 @@ def model(typed: str, caller: Caller) -> str:
     raise Refused(f"Claude Code has no model {typed!r:.100}.{suggest(typed, _ALIASES)}")
 
 
-def uses_a_cloud(caller: Caller) -> bool:
-    return any(configuration.is_set(caller, f"CLAUDE_CODE_USE_{cloud}") for cloud in _CLOUDS)
+def uses_a_cloud(env: dict[str, str]) -> bool:
+    return any(configuration.is_on(env.get(f"CLAUDE_CODE_USE_{cloud}")) for cloud in _CLOUDS)

@@ -37,8 +37,8 @@ _probes = Probes[Facts](math.inf)
 async def of(caller: Caller, codex: str) -> Facts:
     """Raises Refused if this Codex cannot be a delegate. A good answer is kept until it changes."""
     paths = [f"{program.home(caller)}/{name}" for name in ("config.toml", "auth.json", ".env")]
-    paths += [codex, "/etc/codex/requirements.toml", caller.path(".codex/config.toml")]
-    return await _probes.ask(caller, paths, lambda: _with_server(caller, codex, _facts))
+    paths += ["/etc/codex/requirements.toml", caller.path(".codex/config.toml")]
+    return await _probes.ask(caller, [codex], paths, lambda: _with_server(caller, codex, _facts))
 
 
 async def check_hooks(caller: Caller, codex: str) -> None:

@@ -1,14 +1,15 @@
 """The models and tools that a Pi has, to check an agent against before anything starts."""
 
-import asyncio
 import json
 import subprocess
-import time
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from broker.background import run_program
 from broker.caller import Caller
 from broker.hosts.pi import program
+from broker.hosts.pi.inheritance import Start
+from broker.hosts.probes import Probes
 from mailbus.errors import Refused
 from mailbus.text import one_line
 
@@ -22,25 +23,28 @@ class Catalog(NamedTuple):
     usable_models: list[str]
 
 
-_probes: dict[str, tuple[float, asyncio.Task[Catalog]]] = {}
+_probes = Probes[Catalog](_REMEMBER_SECONDS)
 
 
-async def of(caller: Caller, pi: list[str]) -> Catalog:
+async def of(caller: Caller, start: Start) -> Catalog:
     """A Pi parent's own, or else what a Pi started just to ask says."""
-    if caller.host == "pi":
+    if start.is_like_caller:
         return _from_facts(caller.facts)
-    now, key = time.monotonic(), json.dumps([pi, caller.env], sort_keys=True)
-    for stale in [k for k, (at, t) in _probes.items() if t.done() and now - at > _REMEMBER_SECONDS]:
-        del _probes[stale]
-    if key not in _probes:
-        _probes[key] = now, asyncio.create_task(_probe(pi, caller))
-    return await asyncio.shield(_probes[key][1])
+    # A project's own extensions count only where a Pi parent has trusted them.
+    is_trusted = caller.host == "pi" and caller.trusted
+    asker = replace(
+        caller, cwd=caller.cwd if is_trusted else caller.home, env=caller.env | start.env
+    )
+    args = [*start.command, "--extension", program.PROBE, "--print", "--no-session"]
+    args.append("--approve" if is_trusted else "--no-approve")
+    folder = program.config_folder(caller)
+    paths = [f"{folder}/models.json", f"{folder}/settings.json"]
+    return await _probes.ask(asker, args, paths, lambda: _probe(args, asker))
 
 
-async def _probe(pi: list[str], caller: Caller) -> Catalog:
-    args = [*pi, "--extension", program.PROBE, "--print", "--no-session", "--no-approve"]
+async def _probe(args: list[str], caller: Caller) -> Catalog:
     try:
-        done = await run_program(args, cwd=caller.home, env=caller.env, timeout=45)
+        done = await run_program(args, cwd=caller.cwd, env=caller.env, timeout=45)
     except subprocess.TimeoutExpired:
         raise Refused("Pi did not say which models it has within 45 s.") from None
     for line in done.stdout.splitlines():

@@ -10,7 +10,7 @@ from broker.caller import Caller
 from broker.delegation.spec import LaunchSpec
 from broker.hosts.base import MAIL_TOOLS, PARENTS_TOOLS, Host
 from broker.hosts.findings import version_in
-from broker.hosts.pi import catalog, program
+from broker.hosts.pi import catalog, inheritance, program
 from broker.hosts.pi.connection import PiConnection
 from broker.rpc.wire import Peer
 from broker.session.connection import HostConnection
@@ -37,12 +37,12 @@ class PiHost(Host):
         return _translated(agent, catalog.BUILT_IN_TOOLS, lenient=True)
 
     async def check(self, agent: Agent, caller: Caller) -> Agent:
-        pi = _program(caller)
+        start = inheritance.start_for(caller, agent.model)
         agent = self.review(agent, caller)
         named = {*(agent.tools or ()), *(agent.exclude_tools or ())}
         if not agent.model and named <= {*catalog.BUILT_IN_TOOLS, *MAIL_TOOLS}:
             return agent
-        known = await catalog.of(caller, pi)
+        known = await catalog.of(caller, start)
         if agent.model and agent.model not in known.usable_models:
             if agent.model in known.models:
                 raise Refused(f"Pi has no credentials for {agent.model}. Use /login in Pi.")
@@ -51,14 +51,22 @@ class PiHost(Host):
             raise Refused(f"Pi has no model {agent.model!r:.100}. Write it as provider/id.{hint}")
         return _translated(agent, known.tools)
 
+    async def check_credentials(self, agent: Agent, caller: Caller) -> None:
+        await self.check(agent, caller)
+        known = await catalog.of(caller, inheritance.start_for(caller, agent.model))
+        if not known.usable_models:
+            raise Refused("Pi has no credentials for any model. Use /login in Pi.")
+
     def command(self, spec: LaunchSpec, caller: Caller) -> tuple[list[str], dict[str, str]]:
         delegation = spec.delegation
         if spec.session_file and os.path.exists(spec.session_file):
             args = ["--session", spec.session_file]
         else:
             args = ["--session-id", delegation.id]
-        args += ["--name", delegation.name, "--append-system-prompt", spec.prompt_file]
-        args += ["--approve" if spec.limits.trusted_by == self.name else "--no-approve"]
+        is_trusted = spec.limits.trusted_by == self.name
+        args += ["--name", delegation.name, "--approve" if is_trusted else "--no-approve"]
+        for path in (*_users_addition(caller, delegation.cwd, is_trusted), spec.prompt_file):
+            args += ["--append-system-prompt", path]
         chosen = {
             "--model": delegation.model,
             "--thinking": delegation.thinking,
@@ -68,7 +76,9 @@ class PiHost(Host):
         args += [word for flag, value in chosen.items() if value for word in (flag, value)]
         if delegation.tools == ():
             args.append("--no-tools")
-        args, env = program.with_mailbus(_program(caller), args)
+        start = inheritance.start_for(caller, delegation.model)
+        args, env = program.with_mailbus(start.command, args)
+        env |= start.env
         env["PI_CODING_AGENT_DIR"] = program.config_folder(caller)
         if sessions := caller.env.get("PI_CODING_AGENT_SESSION_DIR"):
             env["PI_CODING_AGENT_SESSION_DIR"] = caller.path(sessions)
@@ -81,10 +91,10 @@ class PiHost(Host):
         return PiConnection(self.name, peer, version)
 
 
-def _program(caller: Caller) -> list[str]:
-    if caller.host == "pi":
-        return list(caller.facts["program"])
-    return [caller.require("pi", program.MISSING)]
+def _users_addition(caller: Caller, cwd: str, is_trusted: bool) -> list[str]:
+    """The one file that Pi would append to its prompt. Our flag stops it from looking."""
+    folders = [*([f"{cwd}/.pi"] if is_trusted else []), program.config_folder(caller)]
+    return list(filter(os.path.exists, (f"{one}/APPEND_SYSTEM.md" for one in folders)))[:1]
 
 
 def _translated(agent: Agent, tools: Collection[str], *, lenient: bool = False) -> Agent:
