@@ -11,7 +11,7 @@ def resolve(store: Store, typed: str) -> str:
     """An existing address, a full UUID, a running session's name, or an id's prefix."""
     typed = typed.strip()
     if store.exists(typed) or ("@" in typed and envelope.is_address(typed)):
-        return typed
+        return store.spelling(typed)
     if ids.is_uuid(typed.lower()):
         return typed.lower()
     running = presence.everyone(store)

@@ -61,9 +61,10 @@ class _Parcel:
         earlier = read_if_sound(self.final) or read_if_sound(f"{self._to}/cur/{self._name}")
         earlier, ours = earlier or in_batch.get(self.final), self._envelope
         in_batch[self.final] = ours
-        if earlier and (earlier.sender, earlier.to) != (ours.sender, ours.to):
+        # The ids differ only where the disk ignores case.
+        if earlier and (earlier.id, earlier.sender, earlier.to) != (ours.id, ours.sender, ours.to):
             raise Refused(
-                f"The id {ours.id} is taken by mail from {earlier.sender} to {earlier.to}. "
+                f"The id {earlier.id} is taken by mail from {earlier.sender} to {earlier.to}. "
                 "Choose another."
             )
         return earlier is not None

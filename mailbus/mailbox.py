@@ -14,6 +14,14 @@ from mailbus.errors import BadEnvelope, Refused, TimedOut
 from mailbus.inbox import Inbox, Mail, Warn
 from mailbus.store import Store
 
+PERSON = "user"  # The address of a shell outside every session.
+VIA = "via"  # The key on mail that an agent sent from that address.
+
+# Set in a session's shell and in a delegate's, and by agent programs that run without mailbus.
+_AGENT_VARIABLES = (
+    *("MAILBUS_ADDRESS_FROM", "PI_DELEGATE_PARENT"),
+    *("CLAUDECODE", "CODEX_THREAD_ID", "PI_CODING_AGENT"),
+)
 _BATCH_CHARACTERS = 1 << 20
 
 
@@ -38,16 +46,18 @@ class Mailbox:
     ) -> None:
         # A host that picks its session's id late names the variable that will hold it.
         late = os.environ.get(os.environ.get("MAILBUS_ADDRESS_FROM", ""))
-        self.address = check_address(address or os.environ.get("MAILBUS_ADDRESS") or late or "user")
-        if "@" in self.address:
-            raise Refused(f"{self.address} is on another node. Act as a local address.")
+        address = check_address(address or os.environ.get("MAILBUS_ADDRESS") or late or PERSON)
+        if "@" in address:
+            raise Refused(f"{address} is on another node. Act as a local address.")
         self.store = Store(root)
+        self.address = self.store.spelling(address)
         self.folder = self.store.folder(self.address)
         self.warn = warn
 
     def create(self) -> None:
         """Make this address exist, so that others can send to it."""
         self.store.create(self.folder)
+        self.address = self.store.spelling(self.address)  # Another may have made it first.
 
     def draft(
         self,
@@ -59,7 +69,9 @@ class Mailbox:
         id: str | None = None,
     ) -> Envelope:
         """Check a message and give it an id, without sending it."""
-        to = check_address(to) if create else addressing.resolve(self.store, to)
+        to = (
+            self.store.spelling(check_address(to)) if create else addressing.resolve(self.store, to)
+        )
         if kind == "reply":
             raise Refused("A reply must name its request. Use `reply` with the request's id.")
         hops = 0
@@ -71,6 +83,8 @@ class Mailbox:
     def post(self, drafts: Iterable[Envelope], *, maybe_sent: bool = True) -> None:
         """Put drafts on disk, in order. Posting one again is harmless."""
         waiting = iter(drafts)
+        if self.address == PERSON and self._is_an_agent():
+            waiting = (one._replace(extra={**one.extra, VIA: "agent"}) for one in waiting)
         while batch := list(islice(waiting, delivery.BATCH)):
             delivery.deliver(self.store, batch, maybe_sent=maybe_sent)
 
@@ -98,6 +112,7 @@ class Mailbox:
 
     def answer(self, to: str, requests: Sequence[str], body: str, *, status: str) -> Envelope:
         """Answer several requests from one sender with one reply."""
+        to = self.store.spelling(check_address(to))
         session = presence.of(self.store, self.address)
         reply = compose(
             self.address,
@@ -194,6 +209,14 @@ class Mailbox:
     def peek(self) -> Iterator[tuple[Envelope, str]]:
         """Each waiting envelope with its path, leaving it where it is."""
         return Inbox(self.store, self.address, self.warn).peek(set())
+
+    def _is_an_agent(self) -> bool:
+        """Whether a session or a delegate is using the person's address."""
+        return (
+            os.environ.get("MAILBUS_ADDRESS", "") not in ("", PERSON)
+            or any(map(os.environ.get, _AGENT_VARIABLES))
+            or presence.of(self.store, PERSON) is not None
+        )
 
     def _check_no_session(self) -> None:
         if presence.of(self.store, self.address):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from typing import Any, NamedTuple
 
 from mailbus import files, sandbox, system
@@ -39,6 +40,7 @@ def publish(store: Store, presence: Presence) -> None:
         "waitingOnAll": presence.waiting_on,
         "hops": presence.hops,
         "onlyTo": presence.only_to,
+        "updated": time.strftime("%FT%T.000Z", time.gmtime()),
     }
     _RECORD.write(_path(store, presence.address), fields, durable=False)
 

@@ -4,7 +4,7 @@ import os
 from typing import Protocol
 
 from mailbus import hooks, presence, store
-from mailbus.envelope import Envelope, compose
+from mailbus.envelope import Envelope, check_address, compose
 from mailbus.errors import MailbusError, explain
 from mailbus.holds import Hold
 from mailbus.inbox import Inbox, Limit, Mail, Wanted, ordinary_mail
@@ -72,6 +72,7 @@ class Provider:
 
     def _send_task(self, to: str, body: str) -> Envelope:
         session = presence.of(self.mailbox.store, self.mailbox.address)
+        to = self.mailbox.store.spelling(check_address(to))
         task = compose(self.mailbox.address, to, body, hops=session.hops if session else 0)
         self.inbox.holds.keep_result(task)
         try:

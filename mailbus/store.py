@@ -35,6 +35,7 @@ class Store:
                     f"The root {self.root} belongs to another user. Choose your own with --root."
                 )
         self.outbox = self.own("outbox")
+        self._spellings: dict[str, str] = {}
 
     def own(self, *parts: str) -> str:
         """A path among mailbus's own records, outside every address's folder."""
@@ -50,6 +51,19 @@ class Store:
 
     def exists(self, address: str) -> bool:
         return envelope.is_address(address) and os.path.isdir(f"{self.root}/{address}")
+
+    def spelling(self, address: str) -> str:
+        """An address as its folder spells it, which can differ on a disk that ignores case.
+
+        Replies, holds and sockets all go by the spelling, so one folder must have only one.
+        """
+        if address not in self._spellings:
+            # Only such a disk has both, as a rule, so no other pays for the listing.
+            if not (self.exists(address.swapcase()) and self.exists(address)):
+                return address
+            alike = [name for name in files.names_in(self.root) if name.lower() == address.lower()]
+            self._spellings[address] = alike[0] if alike and address not in alike else address
+        return self._spellings[address]
 
     def addresses(self) -> list[str]:
         return sorted(filter(self.exists, files.names_in(self.root)))

@@ -4,7 +4,13 @@ import re
 
 _ESCAPE_SEQUENCE = r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
-_FRAME = r"(?im)(^|[\u2028\u2029])([^\w\n\u2028\u2029\[>]*\[(?:mailbox|delegate)\])"
+# A line that starts like ours, whatever marks or invisible characters are put in among the letters.
+_FILLER = r"[^\w\n\u2028\u2029]*"
+_TAGS = "|".join(map(_FILLER.join, ("mailbox", "delegate")))
+_FRAME = (
+    r"(?im)(^|[\u2028\u2029])([^\w\n\u2028\u2029\[\uff3b>]*"
+    rf"[\[\uff3b]{_FILLER}(?:{_TAGS}){_FILLER}[\]\uff3d])"
+)
 
 
 def printable(text: str) -> str:

@@ -71,4 +71,4 @@ class ResultAnnouncer:
         whole = texts.result(outcome, request.body if request else "(no longer there)", path)
         headline = f"{_MARKS[outcome.status]} {name} {outcome.status} after {took}"
         preview = text.printable((outcome.body or "")[:2000]).strip() or texts.NO_TEXT
-        return Item(task.news, whole, headline, preview, hops=hops)
+        return Item(task.news, whole, headline, preview, hops=hops, path=outcome.envelope or "")

@@ -78,6 +78,10 @@ class Assignment:
         )
 
     @property
+    def parent(self) -> str:
+        return self._record.parent
+
+    @property
     def only_to(self) -> str:
         return self._record.parent if self._record.is_restricted else ""
 

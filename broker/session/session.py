@@ -28,7 +28,7 @@ from mailbus.tools import Command, Tool
 
 # Open to a host's helpers too, such as its MCP server and its hook processes.
 CALLS_FOR_ANYONE = (
-    *("declarations", "tool", "stored", "admit", "edited"),
+    *("declarations", "tool", "stored", "offer_again", "admit", "edited"),
     *(hooks.SEND, hooks.REPLY, hooks.SCAN),
 )
 
@@ -84,6 +84,7 @@ class Session:
             services.scan,
             self.refresh,
             has_runs=has_runs,
+            parent=self._assignment.parent if self._assignment else "",
         )
         self.conversation.on_change = self.refresh
         self._fence = SessionFence(
@@ -110,7 +111,7 @@ class Session:
             tools += delegation.tools() + self._setup.tools()
             commands += delegation.commands() + self._setup.commands()
         if not self.mail.has_runs:
-            tools.append(wait_tool(self.conversation, self.wait_until))
+            tools.append(wait_tool(self.mail, self.wait_until))
         self._tools = {tool.name: tool for tool in tools}
         self._commands = {command.name: command for command in commands}
         self._fence.start()
@@ -187,6 +188,7 @@ class Session:
             "declarations": self.declarations,
             "tool": self._call_tool,
             "stored": self._stored,
+            "offer_again": self.mail.offer_again,
             "admit": self._admit,
             "edited": self._fence.tool_edited,
             **self._host_hooks.calls(),

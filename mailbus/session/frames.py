@@ -1,6 +1,8 @@
 """How mail reads inside a conversation. Neutral, because warnings make models refuse peers."""
 
 from mailbus import hooks, presence, text
+from mailbus.envelope import Envelope
+from mailbus.mailbox import PERSON, VIA
 from mailbus.session.turns import Item, Urge
 from mailbus.store import Store
 
@@ -15,15 +17,20 @@ _PURPOSES = {
     "reply": "This is a reply ({status}) to {requests}. It needs no answer.",
 }
 _BY_TOOL = "This is ask {id}. Answer it with session_mail_reply."
+_END = "[mailbox] End of the mail from"
+
+AGAIN = "[mailbox] Offered again, as it may not have reached you. Skip what you have seen.\n\n"
+MORE = "\n\n[mailbox] More is waiting. Call mailbus_wait again."
+# Hosts cut a tool's return soon after 32 KiB. The rest of that is for our own notes.
+RETURN_ROOM = 32 * 1024 - 256
 
 
-def frame(store: Store, inbound: hooks.Inbound, *, has_runs: bool = True) -> Item:
+def frame(store: Store, inbound: hooks.Inbound, *, has_runs: bool = True, parent: str = "") -> Item:
     mail = inbound.envelope
     if inbound.prompt is not None:
         return Item(mail.id, inbound.prompt, "Task", as_prompt=True, hops=mail.hops)
     session = presence.of(store, mail.sender)
     name = text.one_line(session.name, 60).replace("[", "(").replace('"', "'") if session else ""
-    who = f'"{name}" ({mail.sender})' if name else mail.sender
     wording = _BY_TOOL if mail.expects_answer and not has_runs else _PURPOSES[mail.kind]
     purpose = wording.format(
         id=_shown_id(mail.id),
@@ -35,22 +42,53 @@ def frame(store: Store, inbound: hooks.Inbound, *, has_runs: bool = True) -> Ite
     ]
     body = text.excerpt(mail.body, inbound.path)
     lines = [
-        f"[mailbox] From {who}, another session and not the user here. {purpose}",
+        f"[mailbox] From {_who(mail, name, parent)}. {purpose}",
         *quoted,
         body,
-        f"[mailbox] End of the mail from {mail.sender}.",
+        f"{_END} {mail.sender}.",
     ]
     outcome = f" ({mail.status})" if mail.status not in ("", "done") else ""
     headline = f"✉ {mail.kind.capitalize()}{outcome} from {name or mail.sender}"
     # Ids are the sender's to choose, so one sender's cannot hide another's mail.
     key = f"{mail.sender}/{mail.id}"
-    return Item(key, "\n".join(lines), headline, body[:2000], _URGES[mail.kind], hops=mail.hops + 1)
+    whole, urge = "\n".join(lines), _URGES[mail.kind]
+    return Item(key, whole, headline, body[:2000], urge, hops=mail.hops + 1, path=inbound.path)
+
+
+def fitted(item: Item) -> str:
+    """An item's text, cut if need be to fit in one return of a tool."""
+    if len(item.text.encode(errors="replace")) <= RETURN_ROOM:
+        return item.text
+    place = text.printable(item.path) or "the envelope named above"
+    ending = f"\n[cut to fit; the whole text is in {place}]"
+    if (last_line := item.text.rpartition("\n")[2]).startswith(_END):
+        ending += f"\n{last_line}"
+    return text.cut(item.text, RETURN_ROOM - len(ending.encode())) + ending
+
+
+def no_answer(ask_id: str, reason: str) -> str:
+    return f"No answer to ask {ask_id}: {reason}. If one comes later, it arrives as mail."
 
 
 def footer(pending: int, read: int, awaiting: int) -> str:
     counts = {"pending": pending, "read": read, "awaiting": awaiting}
     parts = [f"{count} {word}" for word, count in counts.items() if count]
     return f"✉ {' · '.join(parts)}" if parts else ""
+
+
+def _who(mail: Envelope, name: str, parent: str) -> str:
+    """The sender's standing comes before its name, which is its own to choose."""
+    is_borrowed = mail.sender == PERSON and VIA in mail.extra
+    is_parent = mail.sender == parent and not is_borrowed
+    if mail.sender == PERSON and not is_borrowed:
+        return "the person, who is your parent" if is_parent else "the person you work for"
+    if is_parent:
+        standing = f"your parent, {mail.sender}"
+    elif "@" in mail.sender:
+        standing = f"{mail.sender}, a sender on another node"
+    else:
+        standing = f"{mail.sender}, another session"
+    return f'{standing}, named "{name}"' if name else standing
 
 
 def _shown_id(message_id: str) -> str:

@@ -19,6 +19,7 @@ class _Stored:
     unsent: list[Fields] = field(default_factory=list)
     awaiting: dict[str, str] = field(default_factory=dict)
     read: int = 0
+    offered: list[str] = field(default_factory=list)
 
 
 def _decode(fields: Fields) -> tuple[_Stored, list[Envelope]]:
@@ -43,6 +44,7 @@ class ReplyLedger:
         stored, self.unsent = _RECORD.read(self._path, mailbox.warn) or (_Stored(), [])
         self.owed = Owed(stored.owed)
         self.awaiting, self.read = stored.awaiting, stored.read
+        self.offered = stored.offered  # Keys that a tool has returned, with no receipt yet.
 
     @property
     def owes_answers(self) -> bool:
@@ -110,6 +112,7 @@ class ReplyLedger:
             "unsent": [reply.as_dict() for reply in self.unsent],
             "awaiting": self.awaiting,
             "read": self.read,
+            "offered": self.offered,
         }
         _RECORD.write(self._path, fields)
 

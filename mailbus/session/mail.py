@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
-from mailbus import hooks, presence
+from mailbus import hooks, ids, presence
 from mailbus.envelope import Envelope
 from mailbus.errors import MailbusError, explain
 from mailbus.inbox import Mail
@@ -39,6 +39,7 @@ class SessionMail:
         on_change: Callable[[], None],
         *,
         has_runs: bool = True,
+        parent: str = "",
     ) -> None:
         self.mailbox = provider.mailbox
         self.conversation = conversation
@@ -48,7 +49,7 @@ class SessionMail:
         self._asks: dict[str, tuple[str, asyncio.Future[Output]]] = {}
         self.arrivals: list[tuple[Mail, hooks.Inbound]] = []
         self._provider, self._listeners, self._rescan = provider, listeners, rescan
-        self._me, self._on_change = me, on_change
+        self._me, self._parent, self._on_change = me, parent, on_change
         self._rescan_is_due = False
         self._published: presence.Presence | None = None
         self._held: set[Mail] = set()
@@ -93,6 +94,31 @@ class SessionMail:
             del self._asks[ask.id]
             self.publish()
 
+    def end_asks(self) -> None:
+        """A call can outlive its run, and then nobody reads what it returns."""
+        for ask_id, (_, answer) in self._asks.items():
+            if not answer.done():
+                answer.set_result(Output(frames.no_answer(ask_id, "this session has moved on")))
+
+    @property
+    def offered(self) -> set[str]:
+        """The keys that a tool has returned before, to a client that gives no receipts."""
+        return set(self.ledger.offered)
+
+    def note_offered(self, keys: Sequence[str]) -> None:
+        if keys:
+            unconfirmed = (key for key in self.ledger.offered if key in self.conversation)
+            self.ledger.offered = list({*unconfirmed, *keys})
+            self._try(self.ledger.save, "record mail as offered")
+        self._on_change()
+
+    def offer_again(self, text: str) -> None:
+        """A tool's return was counted as read, and then turned out not to have arrived."""
+        marked = frames.AGAIN + text.removeprefix(frames.AGAIN).removesuffix(frames.MORE)
+        item = Item(ids.new_id(), marked, "✉ Offered again", text[:2000])
+        self.conversation.add(item, lambda: None, at_once=True)
+        self.note_offered([item.key])
+
     def rename(self, name: str) -> None:
         self._me = self._me._replace(name=name)
         self.publish()
@@ -115,6 +141,7 @@ class SessionMail:
 
     def settle(self, status: str, answer: str) -> None:
         """A run has ended. Record its answers; `send_answers` sends them."""
+        self.end_asks()
         hops = self.conversation.turns.hops
         self._try(lambda: self.ledger.settle(status, answer, hops), "record this run's answers")
         self.conversation.settled(stopped=status == "stopped")
@@ -155,7 +182,7 @@ class SessionMail:
                 if mail.hold != "result":
                     self.conversation.turns.feed(mail.envelope.hops + 1)
                 for answer in self._waiters(mail.envelope):  # It answers an ask as well.
-                    answer.set_result(Output(self._frame(inbound).text))
+                    answer.set_result(Output(frames.fitted(self._frame(inbound))))
                 self._acknowledge(mail)
             else:
                 self._show(mail, inbound)
@@ -192,16 +219,21 @@ class SessionMail:
         return [answer for to, answer in asks if to == reply.sender and not answer.done()]
 
     def _frame(self, inbound: hooks.Inbound) -> Item:
-        return frames.frame(self.mailbox.store, inbound, has_runs=self.has_runs)
+        return frames.frame(
+            self.mailbox.store, inbound, has_runs=self.has_runs, parent=self._parent
+        )
 
     def _show(self, mail: Mail, inbound: hooks.Inbound) -> None:
         item = self._frame(inbound)
         if item.key in self.conversation:
             self._let_go(mail)  # A second copy of mail that is being shown.
         elif waiters := self._waiters(mail.envelope):
-            self.conversation.expect(item, lambda: self._acknowledge(mail))
+            if_dropped = item._replace(text=frames.AGAIN + item.text)
+            self.conversation.expect(if_dropped, lambda: self._acknowledge(mail))
+            if not self.has_runs:
+                self.note_offered([item.key])
             for answer in waiters:
-                answer.set_result(Output(item.text, (item.key,)))
+                answer.set_result(Output(frames.fitted(item), (item.key,)))
         else:
             self.conversation.add(item, lambda: self._acknowledge(mail), at_once=item.as_prompt)
 

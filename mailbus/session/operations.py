@@ -9,6 +9,7 @@ from mailbus import addressing, ids, locks, presence, text
 from mailbus.envelope import Envelope, compose
 from mailbus.errors import Refused
 from mailbus.processes import process_exit
+from mailbus.session import frames
 from mailbus.session.mail import SessionMail
 from mailbus.tools import Command, Output, Parameter, Tool
 
@@ -65,7 +66,17 @@ class MailOperations:
         return "\n".join([f"This session is {self._mailbox.address}.", *table])
 
     async def _send(self, to: str, message: str) -> str:
-        return self._receipt(self._mailbox.send(to, message, kind="message"))
+        draft = self._draft(to, message, "message")
+        self._mailbox.post([draft], maybe_sent=False)
+        return self._receipt(draft)
+
+    def _draft(self, to: str, message: str, kind: str) -> Envelope:
+        if not message.strip():
+            raise Refused("Not sent: the message is blank.")
+        draft = self._mailbox.draft(to, message, kind=kind)
+        if draft.to == self._mailbox.address:
+            raise Refused("Not sent: that is this session. session_mail_list shows the others.")
+        return draft
 
     async def _reply(self, ask: str, message: str) -> str:
         ledger, ask = self._mail.ledger, ask.strip()
@@ -84,22 +95,20 @@ class MailOperations:
         return f"Answered {open_asks[ask]}."
 
     async def _ask(self, to: str, message: str) -> str | Output:
-        ask = self._mailbox.draft(to, message, kind="ask")
+        ask = self._draft(to, message, "ask")
         with ExitStack() as waiting:
             async with self._turn_to_ask():
                 answer = waiting.enter_context(self._mail.asking(ask))
                 if presence.waits_for(self._store, ask.to, self._mailbox.address):
                     waiting.close()  # Within our turn, or the other would be refused too.
                     raise Refused(
-                        f"Not asked: {ask.to} is this session or is waiting for its answer, so "
+                        f"Not asked: {ask.to} is waiting for this session's answer, so "
                         "both would wait for ever. Answer first, or use session_mail_send."
                     )
             self._mailbox.post([ask], maybe_sent=False)
             self._mail.note_sent(ask)
             reason = await self._wait(answer, ask.to)
-        if answer.done():
-            return answer.result()
-        return f"No answer to ask {ask.id}: {reason}. If one comes later, it arrives as mail."
+        return answer.result() if answer.done() else frames.no_answer(ask.id, reason)
 
     @asynccontextmanager
     async def _turn_to_ask(self) -> AsyncIterator[None]:

@@ -24,6 +24,7 @@ class Item(NamedTuple):
     urge: Urge = Urge.WAKE
     as_prompt: bool = False
     hops: int = 0  # The hop count of a turn that it feeds.
+    path: str = ""  # Where its whole text is, for when it has to be cut.
 
 
 class How(Enum):

@@ -97,6 +97,7 @@ def mcp_server(*args: str) -> Json:
     return {
         "command": sys.executable,
         "args": [*endpoint.python_module(f"{__package__}.mcp_entry")[1:], *args],
+        "env_vars": ["CODEX_HOME"],
         "startup_timeout_sec": 60,
         "tool_timeout_sec": _LONGEST_CALL,
         "tools": {name: {"approval_mode": "approve"} for name in _NEED_NO_QUESTION},
