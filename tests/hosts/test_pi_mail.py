@@ -398,3 +398,12 @@ def test_a_bad_entry_and_a_recreated_inbox(world, pi, peer):
     assert peer.request(session.address, "still there?").body == "ok"
     os.mkfifo(world.root / session.address / "new/0-fifo")
     session.notice("it is a FIFO")
+
+
+def test_a_delegate_is_told_which_mail_is_its_parents_and_which_the_persons(world, model, pi):
+    world.agent("scout", host="pi", auto_exit=False)
+    delegate = world.delegate("scout", "the task", "--as", "boss")["id"]
+    model.wait_for("the task")
+    for sender, who in {"boss": "your parent, boss", "user": "the person you work for"}.items():
+        world.mailbus("send", delegate, f"{sender} says", "--kind", "message", "--as", sender)
+        assert f"[mailbox] From {who}. " in model.wait_for(f"{sender} says").new
