@@ -93,7 +93,7 @@ class PoolJobRunner:
             hops=job.hops,
             id=job.answer_id,
         )
-        self._mailbox.post([reply if status else reply._replace(extra={VANISHED: True})])
+        self._mailbox.post([reply if status else reply._replace(extra={VANISHED: job.token})])
 
     def end(self) -> None:
         """Close its delegate, even a failed one: nobody here is watching that window."""

@@ -1,6 +1,7 @@
 """Takes tasks from a pool while it has a free place. mailbus.relay.offers is the other end."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -25,6 +26,7 @@ from mailbus.store import Store
 _CONSUMER = {"ack_wait": 10, "max_ack_pending": -1}
 _BEAT = 1.0
 _PATIENCE = 10.0
+_IDLE_AFTER = 1.0
 _COME_BACK_AFTER = 2.0  # For a ticket whose node is away.
 
 
@@ -45,7 +47,8 @@ class Worker:
         self._freed = Signal()
         self._jobs = Tasks(warn, self._freed.fire)  # They outlive a connection.
         self._activities: dict[str, str] = {}
-        self._nats: NatsConnection
+        self._asking_since: float | None = None  # For a ticket.
+        self._nats: NatsConnection  # The latest.
 
     async def run(self, access: Access) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(self._places + 1))
@@ -59,13 +62,19 @@ class Worker:
 
     async def _announce(self, nats: NatsConnection) -> None:
         while True:
-            await nats.tell("card", "all", directory.worker_card(self._pool))
+            since = self._asking_since
+            is_idle = since is not None and time.monotonic() - since > _IDLE_AFTER
+            await nats.tell("card", "all", directory.WorkerCard(self._pool, is_idle).encode())
             await asyncio.sleep(directory.WORKER_ANNOUNCES_EVERY)
 
     async def _take_tickets(self, tickets: AsyncIterator[Msg]) -> None:
         while True:
             await self._freed.until(lambda: len(self._jobs) < self._places)
-            ticket = await anext(tickets)
+            self._asking_since = time.monotonic()
+            try:
+                ticket = await anext(tickets)
+            finally:
+                self._asking_since = None
             self._jobs.start(self._serve(ticket))
 
     async def _serve(self, ticket: Msg) -> None:

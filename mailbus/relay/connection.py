@@ -47,7 +47,7 @@ class NatsConnection:
         self._jetstream = self._client.jetstream(timeout=PATIENCE)
         self._closed = asyncio.Event()
         self._error: Exception | None = None
-        self._denials: dict[str, asyncio.Future[None]] = {}
+        self._denials: dict[asyncio.Future[None], str] = {}  # With the subject of each request.
 
     @property
     def part_size(self) -> int:
@@ -153,7 +153,8 @@ class NatsConnection:
 
     async def _permitted(self, subject: str, request: Awaitable[T]) -> T:
         """Await a request. A forbidden one gets no answer, only an error on the connection."""
-        denial = self._denials[subject] = asyncio.get_running_loop().create_future()
+        denial = asyncio.get_running_loop().create_future()
+        self._denials[denial] = subject
         answer = asyncio.ensure_future(request)
         try:
             await asyncio.wait([answer, denial], return_when=asyncio.FIRST_COMPLETED)
@@ -165,11 +166,11 @@ class NatsConnection:
             return answer.result()
         finally:
             answer.cancel()
-            del self._denials[subject]
+            del self._denials[denial]
 
     async def _on_error(self, error: Exception) -> None:
         self._error, said = error, str(error).lower()
-        for subject, denial in self._denials.items():
+        for denial, subject in self._denials.items():
             # With its inbox forbidden, a node hears no answer to anything.
             forbidden = (f'publish to "{subject.lower()}"', "violation for subscription")
             if any(words in said for words in forbidden) and not denial.done():

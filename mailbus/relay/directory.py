@@ -5,7 +5,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from mailbus import envelope, files
 from mailbus.errors import BadEnvelope, Refused
@@ -28,30 +28,45 @@ class _NodeCard:
 _NODE_CARD = RecordKind("node card", typed(_NodeCard))
 
 
-def card(exposed: frozenset[str], *, is_new: bool) -> bytes:
-    """A relay's announcement. The others answer a new one with their own."""
-    return files.to_json({"exposed": sorted(exposed), "new": is_new})
+class RelayCard(NamedTuple):
+    exposed: list[str]
+    is_new: bool  # The other relays answer a new one with their own.
+
+    def encode(self) -> bytes:
+        return files.to_json({"exposed": self.exposed, "new": self.is_new})
 
 
-def worker_card(pool: str) -> bytes:
-    return files.to_json({"pool": pool})
+class WorkerCard(NamedTuple):
+    pool: str
+    is_idle: bool  # It has a free place, and the server has had no ticket for it for a while.
+
+    def encode(self) -> bytes:
+        return files.to_json({"pool": self.pool, "idle": self.is_idle})
 
 
-def note(store: Store, node: str, data: bytes, *, is_ours: bool) -> bool:
-    """Keep what a relay or a worker has announced. Returns whether it is a relay that is new."""
+def read_card(data: bytes) -> RelayCard | WorkerCard:
     try:
         fields = json.loads(data)
         if "pool" in fields:
-            _note_worker(store, names.check_name(fields["pool"], "pool"))
-            return False
-        addresses = [envelope.check_address(f"{one}@{node}") for one in fields["exposed"]]
+            return WorkerCard(names.check_name(fields["pool"], "pool"), fields.get("idle") is True)
+        exposed = [envelope.check_address(one).partition("@")[0] for one in fields["exposed"]]
+        return RelayCard(exposed, fields.get("new") is True)
     except (ValueError, KeyError, TypeError, RecursionError, Refused):
         raise BadEnvelope("it names neither exposed addresses nor a pool") from None
-    if is_ours:
-        return False
-    record = asdict(_NodeCard(addresses, time.time()))
-    _NODE_CARD.write(store.own("relay", "nodes", node), record, durable=False)
-    return fields.get("new") is True
+
+
+def note_relay(store: Store, node: str, card: RelayCard) -> None:
+    record = _NodeCard([f"{address}@{node}" for address in card.exposed], time.time())
+    _NODE_CARD.write(store.own("relay", "nodes", node), asdict(record), durable=False)
+
+
+def note_worker(store: Store, pool: str) -> None:
+    """The file is empty. The time at which it was changed is all that it says."""
+    path = store.own("relay", "pools", pool)
+    try:
+        os.utime(path)
+    except FileNotFoundError:
+        files.replace(path, b"", durable=False)
 
 
 def nodes(store: Store) -> list[str]:
@@ -87,15 +102,6 @@ def summaries(store: Store, warn: Warn) -> list[dict[str, Any]]:
                     for address in record.addresses
                 ]
     return found
-
-
-def _note_worker(store: Store, pool: str) -> None:
-    """The file is empty. The time at which it was changed is all that it says."""
-    path = store.own("relay", "pools", pool)
-    try:
-        os.utime(path)
-    except FileNotFoundError:
-        files.replace(path, b"", durable=False)
 
 
 def _is_recent(heard_at: float, interval: float) -> bool:

@@ -2,6 +2,8 @@
 
 A frame has a line for each envelope: the milliseconds from its file name, a space, and its JSON.
 A frame too large for one message travels in parts, each with a `Mailbus-Part` header.
+Its `Mailbus-Heading` header says where it stands in its sender's queue. One without that header
+is simply delivered, and gets no receipt. A `Mailbus-Note` header marks a receipt or a probe.
 """
 
 import hashlib
@@ -9,19 +11,33 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from mailbus import envelope, files, ids
 from mailbus.envelope import Envelope
 from mailbus.errors import BadEnvelope
+from mailbus.relay.receipts import Entry, Heading
 from mailbus.store import Store
 
+Message = tuple[bytes, dict[str, str]]  # Its data and its headers.
+
+NOTE = "Mailbus-Note"
+RECEIPT, PROBE = "receipt", "probe"
+LONGEST_ENTRY = 64
+_HEADING = "Mailbus-Heading"
 _PART = "Mailbus-Part"
+_TAG, _ROUND = "([0-9a-f]{24})", "([0-9a-f-]{1,32})"
+_ENTRY = re.compile(f"{_TAG}(?: {_ROUND})?")
 _MAX_FRAME = 2 * envelope.MAX_FILE
 
 
 def line(mail: Envelope, milliseconds: int | None = None) -> bytes:
     return b"%d %b\n" % (milliseconds or 0, files.to_json(mail.as_dict()))
+
+
+def tag(line: bytes) -> str:
+    """What both ends call an envelope. Unlike an id, even a malformed one has it."""
+    return hashlib.blake2b(line.removesuffix(b"\n"), digest_size=12).hexdigest()
 
 
 def read_line(data: bytes, node: str) -> tuple[Envelope, int]:
@@ -51,14 +67,40 @@ def bounce(mail: Envelope, reason: str) -> Envelope:
     )
 
 
-def split(frame: bytes, size: int) -> Iterator[tuple[bytes, dict[str, str]]]:
-    """The messages that carry a frame, with their headers."""
+def receipt(entries: Iterable[Entry]) -> Message:
+    return "\n".join(" ".join(filter(None, entry)) for entry in entries).encode(), {NOTE: RECEIPT}
+
+
+def probe(complaint: Entry) -> Message:
+    return receipt([complaint])[0], {NOTE: PROBE}
+
+
+def read_note(data: bytes) -> list[Entry]:
+    entries = []
+    for text in data.decode(errors="replace").split("\n"):
+        if not (match := _ENTRY.fullmatch(text)):
+            raise BadEnvelope("it is no list of tags")
+        entries.append(Entry(match[1], match[2]))
+    return entries
+
+
+def read_heading(headers: Mapping[str, str]) -> Heading | None:
+    if _HEADING not in headers:
+        return None
+    if not (match := re.fullmatch(f"{_ROUND} {_TAG}(?: {_TAG})?", headers[_HEADING])):
+        raise BadEnvelope(f"its {_HEADING} header is not a round and tags")
+    return Heading(match[1], match[2], match[3])
+
+
+def split(frame: bytes, heading: Heading, size: int) -> Iterator[Message]:
+    """The messages that carry a frame."""
+    headers = {_HEADING: " ".join(filter(None, heading))}
     if len(frame) <= size:
-        yield frame, {}
+        yield frame, headers
         return
     starts, digest = range(0, len(frame), size), hashlib.sha256(frame).hexdigest()
     for index, start in enumerate(starts):
-        yield frame[start : start + size], {_PART: f"{digest} {index} {len(starts)}"}
+        yield frame[start : start + size], headers | {_PART: f"{digest} {index} {len(starts)}"}
 
 
 class Parts:
@@ -71,6 +113,7 @@ class Parts:
     def add(self, data: bytes, headers: Mapping[str, str]) -> bytes | None:
         """The whole frame, once this message completes it."""
         if _PART not in headers:
+            self._is_whole = True
             return data
         match = re.fullmatch(r"([0-9a-f]{64}) ([0-9]{1,5}) ([0-9]{1,5})", headers[_PART])
         if not match or int(match[2]) >= int(match[3]):
@@ -78,7 +121,7 @@ class Parts:
         digest, count = match[1], int(match[3])
         paths = [f"{self._folder}/{digest}-{count}-{index}" for index in range(count)]
         files.replace(paths[int(match[2])], data)
-        if not all(map(os.path.exists, paths)):
+        if int(match[2]) < count - 1 or not all(map(os.path.exists, paths)):
             return None
         self._is_whole = True
         if sum(map(os.path.getsize, paths)) > _MAX_FRAME:
@@ -90,7 +133,7 @@ class Parts:
 
     def clear(self) -> None:
         """A node sends one frame at a time, so after a whole one, all other parts are stale."""
-        if self._is_whole:
+        if self._is_whole and os.path.isdir(self._folder):
             shutil.rmtree(self._folder)
 
 

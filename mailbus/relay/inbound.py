@@ -2,19 +2,22 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 
 from mailbus import delivery, files, ids, store
 from mailbus.envelope import Envelope
 from mailbus.errors import BadEnvelope, MailbusError, Refused, explain
 from mailbus.inbox import Warn
 from mailbus.relay import frames, names
-from mailbus.relay.connection import Msg
-from mailbus.relay.offers import Claims
+from mailbus.relay.connection import FAILURES, Denied, Msg, NatsConnection
+from mailbus.relay.journal import Journal
+from mailbus.relay.offers import VANISHED, Claims
+from mailbus.relay.receipts import Entry, Heading, Intake
 from mailbus.store import Store
 
 # With one message out at a time, a redelivery cannot fall behind later mail.
 CONSUMER = {"max_ack_pending": 1, "ack_wait": 2}
+_GATHER_RECEIPTS = 0.2  # Seconds, so that one receipt serves many frames.
 
 
 def set_aside(root: Store, subject: str, data: bytes, cause: object, warn: Warn) -> None:
@@ -25,8 +28,18 @@ def set_aside(root: Store, subject: str, data: bytes, cause: object, warn: Warn)
 
 
 class Inbound:
-    def __init__(self, root: Store, exposed: frozenset[str], warn: Warn) -> None:
-        self._store, self._exposed, self._warn = root, exposed, warn
+    def __init__(
+        self,
+        root: Store,
+        exposed: frozenset[str],
+        claims: Claims,
+        take_receipt: Callable[[str, list[Entry]], None],
+        warn: Warn,
+    ) -> None:
+        self._store, self._exposed, self._claims = root, exposed, claims
+        self._take_receipt, self._warn = take_receipt, warn
+        self._intakes: dict[str, tuple[Intake, Journal]] = {}
+        self._may_owe = asyncio.Event()
 
     async def run(self, messages: AsyncIterator[Msg]) -> None:
         async for message in messages:
@@ -36,7 +49,23 @@ class Inbound:
                 self._warn(f"Mail waits on the server: {explain(error)}")
                 await asyncio.sleep(1)
             else:
+                self._may_owe.set()
                 await message.ack()
+
+    async def send_receipts(self, nats: NatsConnection) -> None:
+        """One that cannot be sent is dropped, since a probe makes up for it."""
+        most = nats.part_size // frames.LONGEST_ENTRY
+        while True:
+            await self._may_owe.wait()
+            await asyncio.sleep(_GATHER_RECEIPTS)
+            self._may_owe.clear()
+            for node, (intake, _) in list(self._intakes.items()):
+                owed = intake.next_receipt()
+                try:
+                    for start in range(0, len(owed), most):
+                        await nats.store("mail", node, *frames.receipt(owed[start : start + most]))
+                except (*FAILURES, Denied) as error:
+                    self._warn(f"{node} was not told that its mail has come: {explain(error)}")
 
     def _take(self, subject: str, data: bytes, headers: Mapping[str, str]) -> None:
         try:
@@ -45,19 +74,47 @@ class Inbound:
             return set_aside(self._store, subject, data, refusal, self._warn)
         parts = frames.Parts(self._store, node)
         try:
-            frame = parts.add(data, headers)
+            if frames.NOTE in headers:
+                self._take_note(node, headers[frames.NOTE], frames.read_note(data))
+            elif (frame := parts.add(data, headers)) is not None:
+                self._take_frame(subject, node, frames.read_heading(headers), frame)
         except BadEnvelope as cause:
-            frame = None
             set_aside(self._store, subject, data, cause, self._warn)
-        if frame is not None:
-            self._deliver(subject, node, frame)
         return parts.clear()
 
-    def _deliver(self, subject: str, node: str, frame: bytes) -> None:
+    def _take_note(self, node: str, kind: str, entries: list[Entry]) -> None:
+        if kind == frames.RECEIPT:
+            self._take_receipt(node, entries)
+        elif kind == frames.PROBE and entries[0].round:
+            self._intake(node)[0].hand_back(entries[0])
+        else:
+            raise BadEnvelope("it is neither a receipt nor a probe")
+
+    def _take_frame(self, subject: str, node: str, heading: Heading | None, frame: bytes) -> None:
+        lines = frame.removesuffix(b"\n").split(b"\n")
+        if heading is None:
+            self._deliver(subject, node, lines)
+            return
+        intake, journal = self._intake(node)
+        by_tag = {frames.tag(line): line for line in lines}
+        if (new := intake.admit(heading, list(by_tag))) is not None:
+            self._deliver(subject, node, [by_tag[tag] for tag in new])
+            intake.mark_delivered(heading, list(by_tag))
+            journal.add(new, intake)
+
+    def _intake(self, node: str) -> tuple[Intake, Journal]:
+        if node not in self._intakes:
+            journal = Journal(self._store.own("relay", "taken", node))
+            self._intakes[node] = Intake(journal.read()), journal
+        return self._intakes[node]
+
+    def _deliver(self, subject: str, node: str, lines: list[bytes]) -> None:
         envelopes, bad, first_cause = [], [], None
-        for line in frame.removesuffix(b"\n").split(b"\n"):
+        for line in lines:
             try:
-                envelopes.append(self._admit(*frames.read_line(line, node)))
+                mail, milliseconds = frames.read_line(line, node)
+                if not self._is_a_losers_end(mail):
+                    envelopes.append(self._admit(mail, milliseconds))
             except BadEnvelope as cause:
                 bad.append(line)
                 first_cause = first_cause or cause
@@ -67,6 +124,11 @@ class Inbound:
             delivery.deliver(
                 self._store, envelopes[start : start + delivery.BATCH], maybe_sent=True
             )
+
+    def _is_a_losers_end(self, mail: Envelope) -> bool:
+        """The death of a worker that never won a task must not end it for the one that does."""
+        token, key = mail.extra.get(VANISHED), mail.sender.partition("@")[0]
+        return isinstance(token, str) and self._claims.dismiss_if_loser(key, token)
 
     def _admit(self, mail: Envelope, milliseconds: int) -> Envelope:
         """What to deliver for this mail: itself, or its bounce."""
@@ -100,5 +162,5 @@ class Inbound:
 
     def _went_to(self, ours: Envelope) -> str:
         address, _, node = ours.to.partition("@")
-        offer = Claims(self._store, self._warn).load(address) if names.pool_of(node) else None
+        offer = self._claims.load(address) if names.pool_of(node) else None
         return f"{address}@{offer.node}" if offer and offer.node else ours.to

@@ -12,6 +12,7 @@ import json
 import math
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
@@ -23,7 +24,7 @@ from mailbus.store import Store
 
 YES, NO = b"+", b"-"
 ANYONE_THERE = b'{"read": "", "offset": 0}'  # A question that any relay answers.
-VANISHED = "vanished"  # The key that marks a reply as news of an end, and no result.
+VANISHED = "vanished"  # Marks a reply as news of an end, and no result. It has the claim's token.
 
 
 @dataclass
@@ -100,6 +101,7 @@ class Claims(Offers):
     def __init__(self, store: Store, warn: Warn) -> None:
         super().__init__(store)
         self._warn = warn
+        self._dead_tokens: set[str] = set()
 
     def load(self, key: str) -> Offer | None:
         try:
@@ -107,6 +109,19 @@ class Claims(Offers):
         except MailbusError as error:
             self._warn(str(error))
             return None
+
+    def open_tasks(self) -> Iterator[tuple[str, str]]:
+        """The path and the key of each task that a worker could take."""
+        for name in files.names_in(self._store.own("relay", "offers")):
+            offer = self.load(key := name.removesuffix(".json"))
+            if offer and offer.is_open and offer.path:
+                yield offer.path, key
+
+    def dismiss_if_loser(self, key: str, token: str) -> bool:
+        """Whether a worker that has died did not have the task. Its claim may be on its way."""
+        if is_loser := (offer := self.load(key)) is not None and offer.claim != token:
+            self._dead_tokens.add(token)
+        return is_loser
 
     def attach_task(self, key: str, path: str) -> Offer | None:
         """Note where workers are to read the task from."""
@@ -131,13 +146,14 @@ class Claims(Offers):
         offer = self.load(key)
         if offer is None or offer.path is None or not offer.is_open:
             return NO
-        with open(offer.path, "rb") as task:
+        with suppress(FileNotFoundError), open(offer.path, "rb") as task:
             task.seek(offset)
             return YES + task.read(size)
+        return NO
 
     def _claim(self, key: str, node: str, token: str, activity: str) -> bytes:
         offer = self.load(key)
-        if offer is None or offer.withdrawn:
+        if offer is None or offer.withdrawn or token in self._dead_tokens:
             return NO
         if offer.node and (offer.node, offer.claim) != (node, token):
             return NO

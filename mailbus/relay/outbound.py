@@ -1,94 +1,95 @@
-"""From the outbox to JetStream. Mail leaves the outbox only once the server has it."""
+"""Sorts the outbox into a route for each node, and tickets for pools. None waits for another."""
 
 import asyncio
-import os
-from collections import defaultdict
 from contextlib import closing, suppress
 
 from mailbus import delivery, watch
-from mailbus.errors import Refused, explain, suggest
-from mailbus.inbox import Inbox, Mail, Warn
-from mailbus.mailbox import batches
-from mailbus.relay import directory, frames, names
-from mailbus.relay.connection import FAILURES, Denied, NatsConnection
+from mailbus.envelope import Envelope
+from mailbus.errors import Refused
+from mailbus.inbox import Warn
+from mailbus.relay import names
+from mailbus.relay.connection import NatsConnection
+from mailbus.relay.directory import RelayCard, WorkerCard
 from mailbus.relay.offers import Claims
-from mailbus.store import Store, milliseconds_in
-
-_ANY_REMOTE_ADDRESS = "@"
-_BATCH = 96  # With the receiving side's files, under the 256 that macOS allows a process.
+from mailbus.relay.outbox import Outbox
+from mailbus.relay.receipts import Entry
+from mailbus.relay.route import Route, wait_out
+from mailbus.relay.tickets import Tickets
+from mailbus.store import Store
 
 
 class Outbound:
-    def __init__(self, store: Store, nats: NatsConnection, warn: Warn) -> None:
+    """It lasts for one connection, and starts from what is on disk."""
+
+    def __init__(self, store: Store, claims: Claims, nats: NatsConnection, warn: Warn) -> None:
         self._store, self._nats, self._warn = store, nats, warn
-        self._addressed: set[str] = {nats.node}
+        self._outbox = Outbox(store, warn)
+        self._tickets = Tickets(self._outbox, claims, nats, warn)
+        self._routes: dict[str, Route] = {}
+        self._senders = asyncio.TaskGroup()
+        for name, mail in self._outbox.seen_before():
+            if names.is_name(node := mail.to.partition("@")[2]):
+                (self._routes.get(node) or self._new_route(node)).add(name, mail)
+            else:
+                self._outbox.put_back(name)
+        for route in self._routes.values():
+            route.resume()
 
     async def run(self) -> None:
+        async with self._senders:
+            for sender in (self._tickets.run, *(route.run for route in self._routes.values())):
+                self._senders.create_task(sender())
+            await self._follow_outbox()
+
+    def take_receipt(self, node: str, entries: list[Entry]) -> None:
+        if route := self._routes.get(node):
+            route.take_receipt(entries)
+
+    def hear(self, node: str, card: RelayCard | WorkerCard) -> None:
+        if isinstance(card, WorkerCard):
+            self._tickets.hear(card)
+        elif route := self._routes.get(node):
+            route.hear(has_just_joined=card.is_new)
+
+    async def _follow_outbox(self) -> None:
         woken = asyncio.Event()
         with closing(watch.InboxWatch(self._store.outbox, watch.setter(woken))) as watcher:
             while True:
                 woken.clear()
                 pause = watcher.renew()
                 try:
-                    await self._drain()
-                except FAILURES as error:
-                    # Such as a full server, which taking our own mail may be what empties.
-                    self._warn(f"Mail waits in the outbox: {explain(error)}")
-                    await asyncio.sleep(1)
+                    await self._sort_arrivals()
+                except OSError as error:
+                    await wait_out(error, self._warn)
                     continue
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause):
                         await woken.wait()
 
-    async def _drain(self) -> None:
-        outbox = Inbox(self._store, _ANY_REMOTE_ADDRESS, self._warn)
-        with closing(batches(outbox.claim_all(), _BATCH)) as waiting:
-            for batch in waiting:
-                by_node = defaultdict(list)
-                for mail in batch:
-                    by_node[mail.envelope.to.partition("@")[2]].append(mail)
-                sends = (self._send(node, mails) for node, mails in by_node.items())
-                # Each ends before any is tried again, so a node gets one frame at a time.
-                for error in filter(None, await asyncio.gather(*sends, return_exceptions=True)):
-                    raise error
+    async def _sort_arrivals(self) -> None:
+        for count, (name, mail) in enumerate(self._outbox.arrivals(), 1):
+            try:
+                self._sort(name, mail)
+            except OSError:
+                self._outbox.put_back(name)
+                raise
+            if count % (delivery.BATCH // 4) == 0:
+                await asyncio.sleep(0)  # The routes send while a backlog is still being read.
 
-    async def _send(self, node: str, mails: list[Mail]) -> None:
+    def _sort(self, name: str, mail: Envelope) -> None:
+        node = mail.to.partition("@")[2]
+        if route := self._routes.get(node):
+            return route.add(name, mail)
         pool = names.pool_of(node)
         try:
             names.check_name(pool or node, "node")
         except Refused as refusal:
-            return self._give_back(mails, refusal)
-        try:
-            await (self._offer(pool, mails) if pool else self._post(node, mails))
-        except Denied as denial:
-            self._give_back(mails, denial)
+            return self._outbox.give_back(name, refusal)
+        if pool:
+            return self._tickets.add(name, mail)
+        self._senders.create_task((route := self._new_route(node)).run())
+        return route.add(name, mail)
 
-    async def _post(self, node: str, mails: list[Mail]) -> None:
-        frame = b"".join(
-            frames.line(mail.envelope, milliseconds_in(os.path.basename(mail.path)))
-            for mail in mails
-        )
-        for data, headers in frames.split(frame, self._nats.part_size):
-            await self._nats.store("mail", node, data, headers)
-        if node not in self._addressed:
-            self._addressed.add(node)
-            if node not in (known := directory.nodes(self._store)):
-                hint = suggest(node, known)
-                self._warn(f"Mail for {node} waits on the server until that node joins.{hint}")
-
-    async def _offer(self, pool: str, tasks: list[Mail]) -> None:
-        for task in tasks:
-            key = task.envelope.to.partition("@")[0]
-            offer = Claims(self._store, self._warn).attach_task(key, task.path)
-            if offer is None:
-                self._give_back([task], Refused("A pool takes only tasks: delegate --on POOL."))
-            elif offer.is_open:
-                ticket = frames.line(task.envelope._replace(body=offer.agent))
-                await self._nats.store("pool", pool, ticket, {})
-
-    def _give_back(self, mails: list[Mail], refusal: Refused) -> None:
-        for mail in mails:
-            self._warn(f"{mail.path} was not sent to {mail.envelope.to}: {refusal}")
-        returned = [mail.envelope for mail in mails if mail.envelope.kind != "reply"]
-        bounces = [frames.bounce(one, str(refusal)) for one in returned if "@" not in one.sender]
-        delivery.deliver(self._store, bounces, maybe_sent=True)
+    def _new_route(self, node: str) -> Route:
+        self._routes[node] = Route(self._store, self._outbox, self._nats, node, self._warn)
+        return self._routes[node]

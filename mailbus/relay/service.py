@@ -13,6 +13,7 @@ from mailbus.inbox import Warn
 from mailbus.relay import access, directory, inbound, names
 from mailbus.relay.access import Access
 from mailbus.relay.connection import FAILURES, Msg, NatsConnection, stay_connected
+from mailbus.relay.directory import RelayCard, WorkerCard
 from mailbus.relay.offers import ANYONE_THERE, Claims
 from mailbus.relay.outbound import Outbound
 from mailbus.store import Store
@@ -47,23 +48,32 @@ class Relay:
         # After a crash, the server's note of what we have had can disagree with what it stores.
         await nats.rewind("mail", nats.node)
         mail = await nats.queue("mail", nats.node, **inbound.CONSUMER)
+        claims = Claims(self._store, self._warn)
+        sending = Outbound(self._store, claims, nats, self._warn)
+        receiving = inbound.Inbound(
+            self._store, self._exposed, claims, sending.take_receipt, self._warn
+        )
         exposed = ", ".join(sorted(self._exposed)) or "nothing"
         self._warn(f"Joined {self._access.url} as {nats.node}, exposing {exposed}.")
         return [
             self._announce(nats),
             self._keep_access_recorded(),
-            self._read_cards(nats, cards),
-            self._answer_workers(nats, questions),
-            inbound.Inbound(self._store, self._exposed, self._warn).run(mail),
-            Outbound(self._store, nats, self._warn).run(),
+            self._read_cards(nats, cards, sending),
+            self._answer_workers(nats, questions, claims),
+            receiving.run(mail),
+            receiving.send_receipts(nats),
+            sending.run(),
         ]
 
     async def _announce(self, nats: NatsConnection) -> None:
         is_new = True
         while True:
-            await nats.tell("card", "all", directory.card(self._exposed, is_new=is_new))
+            await self._tell_card(nats, is_new=is_new)
             is_new = False
             await asyncio.sleep(directory.ANNOUNCE_EVERY)
+
+    async def _tell_card(self, nats: NatsConnection, *, is_new: bool) -> None:
+        await nats.tell("card", "all", RelayCard(sorted(self._exposed), is_new).encode())
 
     async def _keep_access_recorded(self) -> None:
         """A worker that finds the record damaged sets it aside, and needs a new one."""
@@ -73,17 +83,25 @@ class Relay:
                 with suppress(OSError):
                     access.record(self._store, self._access)
 
-    async def _read_cards(self, nats: NatsConnection, cards: AsyncIterator[Msg]) -> None:
-        async for card in cards:
+    async def _read_cards(
+        self, nats: NatsConnection, cards: AsyncIterator[Msg], sending: Outbound
+    ) -> None:
+        async for message in cards:
             try:
-                node = names.sender_of(card.subject)
-                if directory.note(self._store, node, card.data, is_ours=node == nats.node):
-                    await nats.tell("card", "all", directory.card(self._exposed, is_new=False))
+                node, card = names.sender_of(message.subject), directory.read_card(message.data)
+                sending.hear(node, card)
+                if isinstance(card, WorkerCard):
+                    directory.note_worker(self._store, card.pool)
+                elif node != nats.node:
+                    directory.note_relay(self._store, node, card)
+                    if card.is_new:
+                        await self._tell_card(nats, is_new=False)
             except (BadEnvelope, MailbusError, OSError) as error:
-                self._warn(f"Ignored a message on {card.subject}: {explain(error)}")
+                self._warn(f"Ignored a message on {message.subject}: {explain(error)}")
 
-    async def _answer_workers(self, nats: NatsConnection, questions: AsyncIterator[Msg]) -> None:
-        claims = Claims(self._store, self._warn)
+    async def _answer_workers(
+        self, nats: NatsConnection, questions: AsyncIterator[Msg], claims: Claims
+    ) -> None:
         async for question in questions:
             try:
                 node = names.sender_of(question.subject)

@@ -73,7 +73,7 @@ def test_a_node_cannot_send_as_another_or_read_its_mail(world):
     server = Server(world, secure=True)
     desk, lab = Node(server, "desk").join(), Node(server, "lab")
     desk.mailbox().send("inbox@lab", "for lab alone")
-    until(lambda: not desk.own("outbox", "new"), "the server to have it")
+    desk.relay.wait_for("Mail for lab waits on the server")
     second = ["--node=desk", "--url", server.url]
     assert "already runs" in desk.mailbus("relay", *second, code=1).stderr
     second += ["--creds", server.creds("desk")]

@@ -186,10 +186,11 @@ def test_a_full_server_loses_nothing(world):
     asyncio.run(create_stream_as_an_operator())
     desk, lab = Node(server, "desk").join(), Node(server, "lab")
     bodies = [letter * 60_000 for letter in "abc"]
-    for body in bodies:
-        desk.mailbox().send("inbox@lab", body)
-        until(lambda: not desk.own("outbox", "new") or "in the outbox" in desk.relay.said, "a try")
+    desk.mailbox().send("inbox@lab", bodies[0])
+    until(server.stored, "the first to be stored")
+    desk.mailbox().send("inbox@lab", bodies[1])
     desk.relay.wait_for("Mail waits in the outbox")
+    desk.mailbox().send("inbox@lab", bodies[2])
     assert [mail.body for mail in lab.join("inbox").receive("inbox", 3)] == bodies
 
 

@@ -86,7 +86,7 @@ def test_a_damaged_offer_is_named_once_and_never_taken_again(store, folder, dama
 @each_damage
 def test_a_damaged_card_costs_only_its_node(store, damage):
     for node in ("lab", "shed"):
-        directory.note(store, node, directory.card({"inbox"}, is_new=False), is_ours=False)
+        directory.note_relay(store, node, directory.RelayCard(["inbox"], False))
     rewrite(store.own("relay", "nodes", "lab"), damage)
     said = []
     assert [one["address"] for one in directory.summaries(store, said.append)] == ["inbox@shed"]
@@ -104,11 +104,11 @@ def test_a_damaged_access_record_is_named(store, damage):
 
 def test_a_pool_is_heard_only_for_a_while(store):
     for pool in ("builders", "old", "future"):
-        directory.note(store, "lab", directory.worker_card(pool), is_ours=True)
+        directory.note_worker(store, pool)
     os.utime(store.own("relay", "pools", "old"), (1, 1))
     os.utime(store.own("relay", "pools", "future"), (1 << 33, 1 << 33))
     assert directory.pools(store) == ["builders"]
     assert not directory.has_worker(store, "../pools/builders")
     for card in (b'{"pool": "../out"}', b'{"pool": 1}', b'"pool"', b"1"):
         with pytest.raises(BadEnvelope):
-            directory.note(store, "lab", card, is_ours=False)
+            directory.read_card(card)
