@@ -1,4 +1,4 @@
-"""A connection to the server, which is made anew whenever it fails."""
+"""One connection to the NATS server, and the loop that replaces it whenever it fails."""
 
 import asyncio
 import logging
@@ -27,7 +27,7 @@ __all__ = ["FAILURES", "Denied", "Msg", "NatsConnection", "run", "stay_connected
 
 T = TypeVar("T")
 
-FAILURES = (OSError, errors.Error)  # What may go better next time.
+FAILURES = (OSError, errors.Error)  # The errors after which it is worth trying again.
 PATIENCE = 30.0
 _PULL = files.to_json({"batch": 1, "expires": 10 * 10**9})
 _PULL_EXPIRED = "408"
@@ -92,7 +92,7 @@ class NatsConnection:
         raise ConnectionError("the connection was lost")
 
     async def create_stream(self) -> None:
-        """One for all nodes: whoever may create a stream of their own can copy any mail into it."""
+        """All nodes share one, as a node that could create its own could copy any mail into it."""
         creation = self._jetstream.add_stream(
             name=names.STREAM,
             subjects=[names.subject(kind, "*", "*") for kind in ("mail", "pool")],
@@ -102,7 +102,7 @@ class NatsConnection:
         try:
             await self._permitted(f"$JS.API.STREAM.CREATE.{names.STREAM}", creation)
         except APIError as error:
-            if error.err_code != _STREAM_DIFFERS:  # As it does if an operator gave it replicas.
+            if error.err_code != _STREAM_DIFFERS:  # An operator may have given it replicas.
                 raise
 
     async def queue(self, kind: str, name: str, **config: Any) -> AsyncIterator[Msg]:
@@ -124,7 +124,7 @@ class NatsConnection:
             await self._permitted(f"$JS.API.CONSUMER.DELETE.{names.STREAM}.{consumer}", deletion)
 
     async def store(self, kind: str, to: str, data: bytes, headers: Mapping[str, str]) -> None:
-        """Returns once JetStream has it."""
+        """Returns once JetStream has it, which may be before it is on the server's disk."""
         subject = names.subject(kind, to, self.node)
         storing = self._jetstream.publish(subject, data, headers=dict(headers) or None)
         await self._permitted(subject, storing)

@@ -27,6 +27,10 @@ def set_aside(root: Store, subject: str, data: bytes, cause: object, warn: Warn)
     warn(f"Moved a bad message on {subject} to {path}: {str(cause).rstrip('.')}.")
 
 
+def _taken(mail: Envelope) -> str:
+    return f"{mail.to} has other mail with the id {mail.id}"
+
+
 class Inbound:
     def __init__(
         self,
@@ -121,9 +125,20 @@ class Inbound:
         if bad:
             set_aside(self._store, subject, b"\n".join(bad), first_cause, self._warn)
         for start in range(0, len(envelopes), delivery.BATCH):
-            delivery.deliver(
-                self._store, envelopes[start : start + delivery.BATCH], maybe_sent=True
-            )
+            self._put_on_disk(subject, envelopes[start : start + delivery.BATCH])
+
+    def _put_on_disk(self, subject: str, batch: list[Envelope]) -> None:
+        """Mail that is refused for its id must not hold up the mail behind it."""
+        try:
+            delivery.deliver(self._store, batch, maybe_sent=True)
+        except Refused as refusal:
+            if len(batch) > 1:
+                for mail in batch:
+                    self._put_on_disk(subject, [mail])
+            elif batch[0].kind == "reply":
+                set_aside(self._store, subject, frames.line(batch[0]), refusal, self._warn)
+            else:
+                self._put_on_disk(subject, [frames.bounce(batch[0], f"{_taken(batch[0])}.")])
 
     def _is_a_losers_end(self, mail: Envelope) -> bool:
         """The death of a worker that never won a task must not end it for the one that does."""
@@ -135,7 +150,7 @@ class Inbound:
         if mail.to not in self._exposed and not self._answers_ours(mail):
             problem = f"that node does not expose {mail.to}"
         elif self._id_is_taken(mail):
-            problem = f"{mail.to} has other mail with the id {mail.id}"
+            problem = _taken(mail)
         else:
             self._store.name(mail.id, milliseconds)  # Readers go by name, so this keeps the order.
             return mail

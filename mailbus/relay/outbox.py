@@ -45,8 +45,8 @@ class Outbox:
 
     def give_back(self, name: str, refusal: Refused) -> None:
         """Tell its sender that it cannot be sent."""
-        if mail := self.read(name):
-            self._warn(f"{self.lasting_path(name)} was not sent to {mail.to}: {refusal}")
+        if mail := read_if_sound(path := self.lasting_path(name)):
+            self._warn(f"{path} was not sent to {mail.to}: {refusal}")
             if mail.kind != "reply" and "@" not in mail.sender:
                 delivery.deliver(self._store, [frames.bounce(mail, str(refusal))], maybe_sent=True)
         self.finish(name)

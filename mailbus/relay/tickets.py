@@ -86,8 +86,8 @@ class Tickets:
         try:
             await self._nats.store("pool", ticket.pool, line, {})
         except Denied as denial:
-            self._claims.withdraw(ticket.key)
             self._outbox.give_back(ticket.name, denial)
+            self._claims.withdraw(ticket.key)
         ticket.sent_at, ticket.patience = time.monotonic(), 2 * ticket.patience
 
     def _read_task(self, key: str, path: str) -> Envelope | None:

@@ -110,9 +110,10 @@ def test_what_cannot_be_delivered_comes_back_failed(nodes):
     assert lab.mailbox().store.addresses() == ["inbox", "private"]
     assert not list(lab.mailbox("private").peek())
 
-    lab.mailbox("private").send("inbox", "here first", id="job-1")
-    clash = desk.mailbus("send", "inbox@lab", "second", "--id=job-1", "--wait", code=3)
-    assert "has other mail with the id job-1" in clash.stdout
+    for chosen in ("job-1", None):
+        taken = lab.mailbox("private").send("inbox", "here first", id=chosen).id
+        clash = desk.mailbus("send", "inbox@lab", "second", f"--id={taken}", "--wait", code=3)
+        assert f"has other mail with the id {taken}" in clash.stdout
 
 
 def test_a_reply_gets_in_only_from_whom_we_asked_and_is_never_bounced(server, nodes):
@@ -186,11 +187,10 @@ def test_a_full_server_loses_nothing(world):
     asyncio.run(create_stream_as_an_operator())
     desk, lab = Node(server, "desk").join(), Node(server, "lab")
     bodies = [letter * 60_000 for letter in "abc"]
-    desk.mailbox().send("inbox@lab", bodies[0])
-    until(server.stored, "the first to be stored")
-    desk.mailbox().send("inbox@lab", bodies[1])
+    for count, body in enumerate(bodies):
+        until(lambda n=count: server.stored() == n or "in the outbox" in desk.relay.said, "a try")
+        desk.mailbox().send("inbox@lab", body)
     desk.relay.wait_for("Mail waits in the outbox")
-    desk.mailbox().send("inbox@lab", bodies[2])
     assert [mail.body for mail in lab.join("inbox").receive("inbox", 3)] == bodies
 
 

@@ -112,3 +112,12 @@ def test_a_pool_is_heard_only_for_a_while(store):
     for card in (b'{"pool": "../out"}', b'{"pool": 1}', b'"pool"', b"1"):
         with pytest.raises(BadEnvelope):
             directory.read_card(card)
+
+
+def test_a_claim_that_arrives_after_news_of_its_workers_death_loses(store):
+    Offers(store).save(KEY, Offer("job"))
+    claims = Claims(store, print)
+    assert claims.dismiss_if_loser(KEY, "dead")
+    late = json.dumps({"claim": KEY, "token": "dead", "activity": "starting"}).encode()
+    assert (claims.answer("lab", late, 100), claim(store, "lab")) == (NO, YES)
+    assert not claims.dismiss_if_loser(KEY, "lab")

@@ -12,9 +12,11 @@ from contextlib import asynccontextmanager, suppress
 import nats
 
 from mailbus import Mailbox, files, system
+from mailbus.records import RecordKind
 from tests.rig.world import PATIENCE, REPOSITORY, until
 
 EXAMPLE = REPOSITORY / "examples/relay"
+_BROKER = RecordKind("broker record", dict)
 _OPENSSL = shutil.which("openssl")
 
 
@@ -106,13 +108,22 @@ class Server:
 
     def stored(self):
         """How many messages the stream holds."""
+        return self.manage("stream_info").state.messages
 
-        async def count():
+    def manage(self, operation, *args):
+        """Do something to the stream, such as `delete_msg` or `purge_stream`."""
+
+        async def call():
             async with self.client() as client:
-                stream = await client.jetstream(timeout=PATIENCE).stream_info("MAILBUS")
-                return stream.state.messages
+                jetstream = client.jetstream(timeout=PATIENCE)
+                return await getattr(jetstream, operation)("MAILBUS", *args)
 
-        return asyncio.run(count())
+        return asyncio.run(call())
+
+    def lose_store(self):
+        self.kill()
+        shutil.rmtree(self.folder / "store")
+        self.start()
 
     def _configure(self, port):
         listen = f'"127.0.0.1:{port}"'
@@ -191,7 +202,7 @@ class Node:
             service.kill()
         until(lambda: not self.own("jobs"), "the jobs to be swept")
         for path in self.own("brokers"):
-            record = path.suffix == ".json" and files.read_record(str(path))
+            record = path.suffix == ".json" and _BROKER.read(str(path))
             if record and system.is_running(record["pid"], record["started"]):
                 with suppress(ProcessLookupError):
                     os.kill(record["pid"], signal.SIGKILL)
