@@ -156,7 +156,7 @@ class Broker:
         result = handler(**typed.arguments(call, handler, args))
         return await result if inspect.isawaitable(result) else result
 
-    async def _attach(self, peer: wire.Peer, hello: dict[str, Any]) -> dict[str, Any]:
+    async def _attach(self, peer: wire.Peer, hello: dict[str, Any]) -> object:
         if hello.pop("address") != self._mailbox.address:
             raise Refused("This is another session's broker.")
         if self._session and self._session.pid == hello["pid"]:

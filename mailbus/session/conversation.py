@@ -5,12 +5,15 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Protocol
 
+from mailbus.errors import Disconnected, Refused
 from mailbus.session.turns import How, Item, Turns, Urge
 
 BURST_GAP = 0.06  # Mail this close together makes one wake,
 BURST_LIMIT = 0.3  # for no longer than this.
 STOP_HOLDS = 5.0  # For this long after the user's stop, nothing starts a run.
 RETRY = 0.2
+LONGEST_PAUSE = 5.0
+WAKE_PATIENCE = 60.0  # For the turn that a host says it is starting.
 
 
 class Shown(Enum):
@@ -21,19 +24,29 @@ class Shown(Enum):
 
 class Screen(Protocol):
     async def show(self, how: How, items: list[Item]) -> Shown:
-        """Put items in the conversation, skipping any whose key is there already."""
+        """Put items in the conversation, skipping any whose key is there already.
+
+        Raises Refused or Disconnected, and is then asked again.
+        """
+
+
+def pause_after(failures: int) -> float:
+    """How long to leave a host alone after it has failed this many times in a row."""
+    return min(RETRY * 2.0 ** min(failures - 1, 20), LONGEST_PAUSE)
 
 
 class Conversation:
-    def __init__(self, screen: Screen) -> None:
+    def __init__(self, screen: Screen, on_change: Callable[[], None] = lambda: None) -> None:
         self.turns = Turns()
-        self.on_change: Callable[[], None] = lambda: None
+        self.on_change = on_change
+        self.failures = 0  # How many times in a row the host has failed to take what is due.
         self._screen = screen
         self._loop = asyncio.get_running_loop()
         self._when_stored: dict[str, Callable[[], None]] = {}
         self._work = asyncio.Event()
         self._burst_began = self._burst_ends = 0.0
         self._stop_timer: asyncio.TimerHandle | None = None
+        self._wake_timer: asyncio.TimerHandle | None = None
 
     def __len__(self) -> int:
         return len(self._when_stored)
@@ -70,6 +83,15 @@ class Conversation:
         self.turns.started()
         self._changed()
 
+    def turn_is_coming(self) -> None:
+        """The turn that we asked for is only held up, so it need not be asked for again."""
+        if self._wake_timer:
+            self._wake_timer.cancel()
+
+    def rested(self) -> None:
+        self.turns.rested()
+        self._changed()
+
     def settled(self, *, stopped: bool) -> None:
         self.turns.settled(stopped=stopped)
         if self._stop_timer:
@@ -85,7 +107,12 @@ class Conversation:
             while not self.turns.running and (pause := self._burst_ends - self._loop.time()) > 0:
                 await asyncio.sleep(min(pause, 0.01))
             self._work.clear()
-            if not await self.hand_over():
+            if await self.hand_over():
+                continue
+            if self.failures:
+                await asyncio.sleep(pause_after(self.failures))  # However much mail comes.
+                self._work.set()
+            else:
                 self._loop.call_later(RETRY, self._work.set)
 
     async def hand_over(self) -> bool:
@@ -94,14 +121,27 @@ class Conversation:
         if not items:
             return True
         self.on_change()
-        shown = await self._screen.show(how, items)
+        if how is How.WAKE:
+            self.turn_is_coming()  # An earlier wake's timer must not take this one back.
+        try:
+            shown, self.failures = await self._screen.show(how, items), 0
+        except (Refused, Disconnected):
+            shown, self.failures = Shown.NOT_NOW, self.failures + 1
         if shown is Shown.NOT_NOW:
             self.turns.not_taken(items)
+            self.on_change()
             return False
-        if shown is Shown.TAKEN and how is How.WAKE:
+        if how is How.WAKE and shown is Shown.TAKEN:
             self.turns.waking = False
             self._changed()
+        elif how is How.WAKE:
+            self._wake_timer = self._loop.call_later(WAKE_PATIENCE, self._wake_is_late, items)
         return True
+
+    def _wake_is_late(self, items: list[Item]) -> None:
+        if self.turns.waking:
+            self.turns.not_taken(items)
+            self._changed()
 
     def _stop_is_over(self) -> None:
         self.turns.just_stopped = False

@@ -36,7 +36,8 @@ class How(Enum):
 @dataclass
 class Turns:
     running: bool = False
-    waking: bool = False  # We have asked for a run that has not started yet.
+    resting: bool = False  # The run goes on, and the host is between two of its turns.
+    waking: bool = False  # We have asked for a turn that has not started yet.
     woken_by_us: bool = False
     person_typed: bool = False
     just_stopped: bool = False
@@ -69,12 +70,15 @@ class Turns:
             ours = self.woken_by_us and not self.person_typed
             joining = (Urge.QUIET, Urge.WAKE, Urge.OWN_RUN) if ours else (Urge.QUIET, Urge.WAKE)
             how, items = How.STEER, [item for item in items if item.urge in joining]
+            if self.resting:
+                how = How.WAKE if any(i.urge is not Urge.QUIET for i in items) else How.QUIETLY
         elif wishes := [item for item in items if item.urge is Urge.NEXT_RUN]:
             how, items, self.person_typed = How.WAKE, wishes, True
         else:
             how = How.WAKE if self.wants_a_run and not self.just_stopped else How.QUIETLY
         if how is How.WAKE:
-            self.waking, self.woke_with = True, {item.key for item in items}
+            self.waking = True
+            self.woke_with |= {item.key for item in items}
         for item in items:
             self.handed[item.key] = self.waiting.pop(item.key)
             self.feed(item.hops)
@@ -99,13 +103,23 @@ class Turns:
     def started(self) -> None:
         if not self.running:
             self.woken_by_us = self.waking
-        self.running, self.waking, self.just_stopped = True, False, False
+        self.running = True
+        self.resting = self.waking = self.just_stopped = False
+
+    def rested(self) -> None:
+        """A turn has ended, and its run goes on."""
+        self._turn_ended(stopped=False)
+        self.resting = True
 
     def settled(self, *, stopped: bool) -> None:
+        self._turn_ended(stopped=stopped)
+        self.running = self.resting = self.woken_by_us = self.person_typed = False
+        self.just_stopped, self.fed_hops = stopped, 0
+
+    def _turn_ended(self, *, stopped: bool) -> None:
         self.take_back(list(self.handed.values()))
         for key, item in self.waiting.items():
-            # No item starts two runs, and a stop holds against all but the user's own wish.
+            # No item starts two turns, and a stop holds against all but the user's own wish.
             if key in self.woke_with or (stopped and item.urge is not Urge.NEXT_RUN):
                 self.waiting[key] = item._replace(urge=Urge.QUIET)
-        self.running = self.woken_by_us = self.person_typed = False
-        self.just_stopped, self.fed_hops, self.woke_with = stopped, 0, set()
+        self.woke_with = set()

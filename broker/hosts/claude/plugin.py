@@ -11,7 +11,8 @@ from mailbus import files
 NAME = "mailbus"
 MANIFEST = ".claude-plugin/plugin.json"
 
-_SOURCE = f"{os.path.dirname(__file__)}/mod"
+_MOD = f"{os.path.dirname(__file__)}/mod"
+_CLIENT = f"{os.path.dirname(os.path.dirname(__file__))}/client"
 
 
 def contents() -> dict[str, bytes]:
@@ -19,7 +20,8 @@ def contents() -> dict[str, bytes]:
     commands = {name: endpoint.python_module(f"{__package__}.{name}") for name in ("pipe", "gate")}
     manifest = {"name": NAME, "description": "Mail and delegation between coding agents"}
     return {
-        **{f"hooks/{name}": _read(f"{_SOURCE}/{name}") for name in sorted(files.names_in(_SOURCE))},
+        **_copies(_CLIENT, "hooks/client"),
+        **_copies(_MOD, "hooks"),
         "hooks/python.ts": f"export const PYTHON = {json.dumps(commands)};\n".encode(),
         "hooks/hooks.json": files.to_json({"modules": ["./index.ts"]}),
         MANIFEST: files.to_json(manifest),
@@ -49,6 +51,14 @@ def cache_path(env: Mapping[str, str], wanted: dict[str, bytes]) -> str:
         cache = f"{env.get('HOME') or os.path.expanduser('~')}/.cache"
     digest = blake2b(b"".join(wanted.values()), digest_size=8).hexdigest()
     return f"{cache}/mailbus/claude-{digest}"
+
+
+def _copies(source: str, target: str) -> dict[str, bytes]:
+    """A mod can import only from its own folder, so the shared client moves in with it."""
+    return {
+        f"{target}/{name}": _read(f"{source}/{name}").replace(b'"../../client/', b'"./client/')
+        for name in sorted(files.names_in(source))
+    }
 
 
 def _differences(folder: str, wanted: dict[str, bytes]) -> list[str]:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from broker.hosts.codex.app_server import Json
 from broker.hosts.codex.hook import ADMITTED
@@ -13,17 +14,21 @@ from mailbus.errors import MailbusError, explain
 
 PROMPT, TOOL = "UserPromptSubmit", "PreToolUse"
 
+Admit = Callable[[Json], Awaitable[None]]  # Returns to let an action go, and raises to block it.
+
 
 class Gate:
-    def __init__(self, desk: str, admit: Callable[[Json], Awaitable[None]]) -> None:
-        self._desk, self._admit = desk, admit
+    def __init__(self, desk: str) -> None:
+        self._desk = desk
         self._reasons: dict[str, str] = {}
         for event in (PROMPT, TOOL):
             os.makedirs(f"{desk}/{event}", exist_ok=True)
 
-    async def listen(self) -> asyncio.Server:
+    async def listen(self, admit: Admit) -> asyncio.Server:
         path = f"{self._desk}/hooks"
-        return await asyncio.start_unix_server(self._answer, path, limit=wire.MAX_LINE)
+        return await asyncio.start_unix_server(
+            partial(self._answer, admit), path, limit=wire.MAX_LINE
+        )
 
     def call_in(self, event: str, reason: str, when: bool | str) -> None:
         """Have an event's hooks come: always, not at all, or while a file exists."""
@@ -36,9 +41,11 @@ class Gate:
         if target:
             self._reasons[path] = target
 
-    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _answer(
+        self, admit: Admit, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         try:
-            admitted = asyncio.ensure_future(self._admit(json.loads(await reader.readline())))
+            admitted = asyncio.ensure_future(admit(json.loads(await reader.readline())))
             # Escape kills the hook, and that ends its wait.
             killed = asyncio.ensure_future(reader.read())
             killed.add_done_callback(lambda _: admitted.cancel())

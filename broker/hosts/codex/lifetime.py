@@ -12,6 +12,8 @@ from subprocess import Popen
 from broker.caller import Caller
 from broker.hosts.codex import probe
 from broker.hosts.codex.app_server import AppServer
+from broker.hosts.codex.gate import Gate
+from broker.hosts.codex.parts import Parts
 from broker.hosts.codex.proxy import Proxy
 from broker.hosts.codex.screen import Screen
 from broker.hosts.codex.terminal import Terminal
@@ -41,7 +43,7 @@ async def run(
     server_died = False
     server = await AppServer.of(server_process)
     try:
-        proxy = Proxy(store, desk, server, Screen(), delegation_id, over.set)
+        proxy = Proxy(Parts(store, desk, server, Screen(), Gate(desk), over.set), delegation_id)
         async with proxy.serving(listener):
             served = asyncio.create_task(server.serve(proxy.from_server))
             ends = [

@@ -9,13 +9,11 @@ from websockets.asyncio.server import ServerConnection, unix_serve
 from websockets.exceptions import ConnectionClosed
 
 from broker.hosts.codex import hook_settings, program
-from broker.hosts.codex.app_server import AppServer, Json
-from broker.hosts.codex.gate import Gate
-from broker.hosts.codex.screen import Screen
+from broker.hosts.codex.app_server import Json
+from broker.hosts.codex.parts import Parts
 from broker.hosts.codex.sessions import Sessions
 from broker.hosts.findings import version_in
 from mailbus.errors import MailbusError, Refused, explain
-from mailbus.store import Store
 
 _OPENING = ("thread/start", "thread/resume", "thread/fork")
 _PROMPTS = ("turn/start", "turn/steer", "review/start")
@@ -26,30 +24,16 @@ OnReply = Callable[[Json], None]
 
 
 class Proxy:
-    def __init__(
-        self,
-        store: Store,
-        desk: str,
-        server: AppServer,
-        screen: Screen,
-        delegation_id: str | None,
-        quit: Callable[[], None],
-    ) -> None:
-        self.store, self.desk, self.server, self.screen, self.quit = (
-            store,
-            desk,
-            server,
-            screen,
-            quit,
-        )
-        self.sessions = Sessions(self)
-        self.gate = Gate(desk, self.sessions.admit)
+    def __init__(self, parts: Parts, delegation_id: str | None) -> None:
+        self._server, self._screen = parts.server, parts.screen
+        self._gate, self._quit = parts.gate, parts.quit
+        self.sessions = Sessions(parts)
         self._delegation_id = delegation_id
         self.welcome: Json | None = None
 
     @asynccontextmanager
     async def serving(self, listener: socket.socket) -> AsyncIterator[None]:
-        hooks = await self.gate.listen()
+        hooks = await self._gate.listen(self.sessions.admit)
         if self._delegation_id:
             self.sessions.expect_delegate(self._delegation_id)
         options: Json = {"max_size": None, "compression": None, "ping_interval": None}
@@ -65,13 +49,13 @@ class Proxy:
         method, params = message["method"], message.get("params") or {}
         if method == "item/tool/call" and self.sessions.take_tool_call(message["id"], params):
             return
-        self.screen.send(message)
+        self._screen.send(message)
         if "id" not in message:
             self.sessions.event(method, params)
 
     async def _talk(self, connection: ServerConnection) -> None:
         """The screen may connect more than once, and the app-server sees a single client."""
-        self.screen.connections.add(connection)
+        self._screen.connections.add(connection)
         is_first = self.welcome is None
         try:
             with suppress(ConnectionClosed):
@@ -80,14 +64,14 @@ class Proxy:
                     if "method" in message and "id" in message:
                         await self._request(message, connection)
                     elif is_first or message.get("method") != "initialized":
-                        self.server.send(message)
+                        self._server.send(message)
         finally:
-            self.screen.connections.discard(connection)
+            self._screen.connections.discard(connection)
 
     async def _request(self, message: Json, connection: ServerConnection) -> None:
         def answer(reply: Json) -> None:
             self.sessions.screen_is_answered()
-            self.screen.send(reply | {"id": message["id"]}, connection)
+            self._screen.send(reply | {"id": message["id"]}, connection)
 
         self.sessions.screen_asks()
         try:
@@ -96,7 +80,7 @@ class Proxy:
             answer({"error": {"code": _REFUSED, "message": f"mailbus: {explain(error)}"}})
         else:
             if on_reply:
-                self.server.request(message, on_reply)
+                self._server.request(message, on_reply)
 
     async def _prepare(self, method: str, params: Json, answer: OnReply) -> OnReply | None:
         """Act on a request, and perhaps add to it. Returns None if it is answered already."""
@@ -115,20 +99,20 @@ class Proxy:
             if command := await one.command_in(params.get("input") or []):
                 if method != "turn/start":
                     raise Refused(f"/{command[0]} must wait until this turn has ended.")
-                self.screen.pass_turn(params["threadId"], answer)
+                self._screen.pass_turn(params["threadId"], answer)
                 await one.run_command(*command)
                 return None
             await one.with_tools()
-            if runs := one.runs:
-                runs.person_asked(aside=method in _ASIDES)
-                return _both(answer, runs.person_was_answered)
+            if turns := one.turns:
+                turns.person_asked(aside=method in _ASIDES)
+                return _both(answer, turns.person_was_answered)
         return answer
 
     def _welcomed(self, reply: Json) -> Json:
         if "result" in reply and version_in(reply["result"]["userAgent"]) >= program.OLDEST:
             self.welcome = reply
         else:
-            self.quit()
+            self._quit()
         return reply
 
 

@@ -5,7 +5,8 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+
+import msgspec
 
 from broker.background import Tasks
 from broker.delegation.model import Delegation
@@ -14,22 +15,21 @@ from broker.hosts.base import MAIL_TOOLS
 from broker.hosts.codex import hook_settings, threads, tools
 from broker.hosts.codex.app_server import Json
 from broker.hosts.codex.gate import TOOL
+from broker.hosts.codex.parts import Parts
 from broker.hosts.codex.session import Session
 from broker.hosts.codex.subagents import Subagents
 from broker.rpc import endpoint
 from mailbus import files
 from mailbus.errors import Refused
 
-if TYPE_CHECKING:
-    from broker.hosts.codex.proxy import Proxy
-
 _DIALOG_AFTER = 3.0  # A screen that asks nothing for this long, and has no thread, is at a dialog.
 _GOODBYE_SECONDS = 3.0
 
 
 class Sessions:
-    def __init__(self, proxy: "Proxy") -> None:
-        self._proxy, self._records = proxy, Records(proxy.store, logging.warning)
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._records = parts, Records(parts.store, logging.warning)
+        self._store, self._server, self._gate = parts.store, parts.server, parts.gate
         self._tasks = Tasks(logging.warning)
         self._open: list[Session] = []  # The one that the person used last is last.
         self._subagents = Subagents()
@@ -73,27 +73,27 @@ class Sessions:
 
     async def opening(self, method: str, params: Json) -> Callable[[Json], None]:
         """Equip a thread that the screen is about to open. Returns what to do with the reply."""
-        proxy, resumed = self._proxy, params["threadId"] if method == "thread/resume" else None
+        resumed = params["threadId"] if method == "thread/resume" else None
         if resumed and self.in_use(resumed):
             return lambda _reply: None
-        config, has_hooks = await threads.prepare(proxy.server, params)
+        config, has_hooks = await threads.prepare(self._server, params)
         session = self._session_for(params, resumed)
         params["config"] |= threads.shell_settings(
-            proxy.store, session.address if session else None
+            self._store, session.address if session else None
         )
         slot, remarks = None, [] if has_hooks else [f"mailbus: {hook_settings.TURNED_OFF}"]
         if session and (delegation := session.delegation):
             if not has_hooks and delegation.is_restricted:
                 raise Refused(hook_settings.TURNED_OFF)
             if session is not self._expected:
-                session.open()
+                session.broker.open()
             await session.broker.attached()
             prompt_file = self._records.path(delegation.id, "prompt.md")
-            declared = session.broker.declared["tools"]
+            declared = msgspec.to_builtins(session.declared.tools)
             threads.equip_delegate(params, delegation, prompt_file, config, declared)
         elif threads.has_mcp():
-            slot = f"{proxy.desk}/{os.urandom(8).hex()}"
-            params["config"]["mcp_servers.mailbus"] = threads.mcp_server(proxy.store.root, slot)
+            slot = f"{self._parts.desk}/{os.urandom(8).hex()}"
+            params["config"]["mcp_servers.mailbus"] = threads.mcp_server(self._store.root, slot)
         else:
             remarks.append(threads.NO_MCP)
 
@@ -111,10 +111,10 @@ class Sessions:
         return opened
 
     async def _confirm_hooks(self, session: Session, thread_id: str) -> None:
-        if not await hook_settings.are_taken(self._proxy.server, thread_id):
+        if not await hook_settings.are_taken(self._server, thread_id):
             session.notify(f"mailbus: {hook_settings.NOT_TAKEN}")
             if thread_id in self._restricted:
-                self._proxy.quit()
+                self._parts.quit()
                 raise Refused(hook_settings.NOT_TAKEN)
 
     def leaving(self, thread_id: str) -> None:
@@ -156,7 +156,7 @@ class Sessions:
 
         async def answer() -> None:
             result = await session.call_tool(call["tool"], call["arguments"] or {})
-            self._proxy.server.send({"id": request_id, "result": result})
+            self._server.send({"id": request_id, "result": result})
 
         task = self._tasks.start(answer())
         self._tool_calls[task] = call["turnId"]
@@ -164,7 +164,7 @@ class Sessions:
         return True
 
     def _new(self, address: str) -> Session:
-        return Session(self._proxy, address, self._records.load(address))
+        return Session(self._parts, address, self._records.load(address))
 
     def _session_for(self, params: Json, resumed: str | None) -> Session | None:
         """The session that a thread will have, if that is known before its id is."""
@@ -174,7 +174,7 @@ class Sessions:
             return self._open[-1]
         if not resumed:
             return None
-        address = threads.address_of(self._proxy.store, resumed)
+        address = threads.address_of(self._store, resumed)
         return next((one for one in self._open if one.address == address), None) or self._new(
             address
         )
@@ -186,22 +186,22 @@ class Sessions:
             self._open.remove(session)
             session.drop_thread()
         self._open.append(session)
-        runs = session.take_thread(opened, trusted=trusted, awaits_tools=slot is not None)
-        self.last_thread_id = runs.thread_id
+        turns = session.take_thread(opened, trusted=trusted, awaits_tools=slot is not None)
+        self.last_thread_id = turns.thread_id
         if session.delegation and session.delegation.is_restricted:
-            self._restricted[runs.thread_id] = session.delegation
-            self._proxy.gate.call_in(TOOL, "restricted", True)
-        threads.note_address(self._proxy.store, runs.thread_id, session.address)
+            self._restricted[turns.thread_id] = session.delegation
+            self._gate.call_in(TOOL, "restricted", True)
+        threads.note_address(self._store, turns.thread_id, session.address)
         if self._is_at_dialog:
-            session.broker.report("needs_person", needed=False)
+            session.reports.needs_person(False)
         self._expected, self._is_at_dialog = None, False
 
         async def begin() -> None:
             if is_resumed:
-                await runs.recall()
+                await turns.recall()
             elif session.delegation:
                 name = session.delegation.name
-                await self._proxy.server.call("thread/name/set", threadId=runs.thread_id, name=name)
+                await self._server.call("thread/name/set", threadId=turns.thread_id, name=name)
             session.begin()
             await session.broker.attached()
             if slot:
@@ -211,17 +211,17 @@ class Sessions:
 
     async def _join_broker(self, session: Session) -> None:
         """The launcher has started it. Waiting a little saves starting a second."""
-        path = endpoint.socket_path(self._proxy.store, session.address)
+        path = endpoint.socket_path(self._store, session.address)
         for _ in range(1000):
             if os.path.exists(path):
                 break
             await asyncio.sleep(0.005)
-        session.open()
+        session.broker.open()
 
     def _note_dialog(self, session: Session) -> None:
         if self._expected:
             self._is_at_dialog = True
-            session.broker.report("needs_person", needed=True)
+            session.reports.needs_person(True)
 
     async def _end(self, session: Session, reason: str) -> None:
         try:

@@ -2,16 +2,25 @@
 
 import asyncio
 
+from msgspec import Struct
+
 from broker.delegation.spec import Launch
 from broker.hosts.findings import version_in
 from broker.session.connection import HostConnection, inbound_as_dict
+from broker.session.protocol import CannotStart
 from mailbus import hooks, ids
+from mailbus.errors import Disconnected, Refused
 from mailbus.session.conversation import Shown
 from mailbus.session.turns import How, Item
 
 
+class _Launched(Struct):
+    args: list[str] | None = None
+    env: dict[str, str] | None = None
+
+
 class PiConnection(HostConnection):
-    async def show(self, how: How, items: list[Item]) -> Shown:
+    async def show(self, how: How, items: list[Item]) -> Shown | CannotStart:
         if (
             how is How.WAKE
             and version_in(self.version) < (1, 2)
@@ -24,14 +33,21 @@ class PiConnection(HostConnection):
         return await super().show(how, items)
 
     async def emit_inbound(self, mail: list[hooks.Inbound]) -> None:
-        async def emit(inbound: hooks.Inbound) -> None:
-            inbound.handled |= bool(await self.peer.call("inbound", **inbound_as_dict(inbound)))
-
-        await asyncio.gather(*map(emit, mail))
+        await asyncio.gather(*map(self._emit_one, mail))
 
     async def emit_launch(self, launch: Launch) -> None:
-        after = await self.peer.call("launch", args=launch.args, env=launch.env, agent=launch.agent)
-        if isinstance(after.get("args"), list) and after["args"]:
-            launch.args = after["args"]
-        if isinstance(after.get("env"), dict):
-            launch.env = after["env"]
+        before = {"args": launch.args, "env": launch.env, "agent": launch.agent}
+        after = await self._insist("launch", _Launched, **before)
+        launch.args, launch.env = after.args or launch.args, after.env or launch.env
+
+    async def _emit_one(self, inbound: hooks.Inbound) -> None:
+        while True:
+            try:
+                inbound.handled |= await self._insist("inbound", bool, **inbound_as_dict(inbound))
+            except Refused as refusal:
+                self.notify(f"mailbus: Pi's extensions did not hear of mail: {refusal}", "warning")
+            except Disconnected:
+                if self.peer.closed.is_set():
+                    raise
+                continue  # Pi is only suspended, and a listener may yet take this mail.
+            return

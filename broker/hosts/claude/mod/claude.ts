@@ -1,5 +1,7 @@
 // What the other files may ask of Claude Code. Only index.ts can hold `$`, so it fills this in.
 
+import type { Transport } from "../../client/broker.ts";
+
 export interface Claude {
   open(argv: string[]): Promise<Child>;
   after(milliseconds: number, action: () => void): { cancel(): void };
@@ -8,7 +10,7 @@ export interface Claude {
   append(keys: string[], text?: string): Promise<unknown>;
   appended(): Promise<string[]>;
   prompts(): Promise<string[]>;
-  hasWorkingSubagent(): Promise<boolean>;
+  workingSubagents(): Promise<string[]>;
   file(): Promise<string>;
   notify(text: string): void;
 }
@@ -19,12 +21,31 @@ export interface Child {
   end(): Promise<void>;
 }
 
-export const LATE = Symbol();
-
-export function within<T>(claude: Claude, milliseconds: number, work: Promise<T>): Promise<T | typeof LATE> {
-  const late = Promise.withResolvers<typeof LATE>();
-  const timer = claude.after(milliseconds, () => late.resolve(LATE));
-  return Promise.race([work, late.promise]).finally(() => timer.cancel());
+/** A mod has no sockets, so it reaches its broker through a child: see pipe.py. */
+export function pipeTransport(claude: Claude, commandFor: (address: string) => string[]): Transport {
+  return {
+    startMs: 20_000,
+    after: claude.after,
+    async open(address) {
+      const pipe = await claude.open(commandFor(address));
+      return {
+        async listen(onText) {
+          let complaint = "";
+          while (true) {
+            const piece = await pipe.read().catch(() => undefined);
+            if (piece?.text === undefined) return complaint.trim().split("\n").at(-1);
+            if (piece.stream === "stderr") complaint += piece.text;
+            else onText(piece.text);
+          }
+        },
+        send(text) {
+          // Claude Code takes a limited amount in one send.
+          for (const piece of text.match(/[^]{1,500000}/gu)!) pipe.send(piece).catch(() => {});
+        },
+        close: () => void pipe.end().catch(() => {}),
+      };
+    },
+  };
 }
 
 /**

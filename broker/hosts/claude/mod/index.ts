@@ -1,24 +1,27 @@
 // mailbus for Claude Code. All policy and wording is the broker's: this carries events and effects.
 // Claude Code reads a mod's uses of `$` off its source, so they are all spelled out in this file.
 
-import { Broker } from "./broker.ts";
-import { type Child, type Claude, fromHere, LATE, within } from "./claude.ts";
-import { type Connection, type Handlers, Lost } from "./connection.ts";
+import type { EngineInterface as Engine, On, SessionAppendMessage } from "claude-code";
+import { Broker, LATE, within } from "../../client/broker.ts";
+import { type Connection, Lost, messageOf } from "../../client/connection.ts";
+import type { Args, Effects } from "../../client/protocol.ts";
+import { type Child, type Claude, fromHere, pipeTransport } from "./claude.ts";
 import { PYTHON } from "./python.ts";
-import { Runs } from "./runs.ts";
+import type { Item } from "./transcript.ts";
+import { Turns } from "./turns.ts";
 
 const PREFIX = "mcp__mailbus__";
+const OUTPUT_LIMIT = "Output token limit";
 const PEOPLE = new Set(["composer", "bridge", "sdk"]);
 const READ_ONLY = new Set(["Read", "Grep", "Glob", "WebFetch", "WebSearch", "ToolSearch"]);
 const EDITING = new Set(["Edit", "Write", "NotebookEdit"]);
 
 let claude: Claude;
 let broker: Broker;
-let runs: Runs;
+let turns: Turns;
 let attachTo: (address: string) => Promise<void>;
 let isInteractive = true;
 let guarding = false;
-let needsPerson = false;
 let name = "";
 let effort: unknown;
 /** A delegate's address, which it keeps through /clear. */
@@ -27,9 +30,10 @@ let allowedTools: string[] | undefined;
 let hiddenTools: string[] = [];
 const commands = new Set<string>();
 
-const textOf = (content: any): string => (typeof content === "string" ? content : content.map((block: any) => block.text ?? "").join(""));
+const textOf = (content: string | SessionAppendMessage["content"]): string =>
+  typeof content === "string" ? content : content.map((block) => block.text ?? "").join("");
 
-async function open($: any, argv: string[]): Promise<Child> {
+async function open($: Engine, argv: string[]): Promise<Child> {
   const { token } = await $.process.open({ argv });
   return {
     read: () => $.process.read({ token }),
@@ -38,7 +42,7 @@ async function open($: any, argv: string[]): Promise<Child> {
   };
 }
 
-function claudeOf($: any): Claude {
+function claudeOf($: Engine): Claude {
   const fromTheStart = fromHere();
   return {
     open: (argv) => open($, argv),
@@ -48,9 +52,14 @@ function claudeOf($: any): Claude {
       $.session.append({
         message: { name: "mailbus.mail", data: { keys }, type: text ? "user" : "system", content: text ? [{ type: "text", text }] : [] },
       }),
-    appended: async () => (await $.session.messages({ name: "mailbus.mail" })).flatMap((row: any) => row.data.keys),
-    prompts: async () => (await $.session.messages({ as: "api" })).map(({ content }: any) => textOf(content)),
-    hasWorkingSubagent: async () => (await $.agent.list()).some(({ kind, status }: any) => kind === "local_agent" && status === "running"),
+    async appended() {
+      const rows = await $.session.messages({ name: "mailbus.mail" });
+      if (!Array.isArray(rows)) throw new Error(rows.deny);
+      return rows.flatMap((row) => (row.data as { keys: string[] }).keys);
+    },
+    prompts: async () => (await $.session.messages({ as: "api" })).map(({ content }) => textOf(content)),
+    workingSubagents: async () =>
+      (await $.agent.list()).flatMap(({ id, kind, status }) => (kind === "local_agent" && status === "running" ? id : [])),
     file: async () => (await $.session.info()).transcriptPath,
     // Claude Code draws one line at a time, each under our name.
     notify: (text) => text.replace(/^mailbus: /, "").split("\n").forEach((line) => line && $.ui.log(line)),
@@ -58,14 +67,14 @@ function claudeOf($: any): Claude {
 }
 
 /** A hook has ten seconds, but its clock stands while it reads from a child, so wait on an idle one. */
-async function patiently<T>($: any, work: Promise<T>): Promise<T> {
+async function patiently<T>($: Engine, work: Promise<T>): Promise<T> {
   const early = await within(claude, 1000, work);
   if (early !== LATE) return early;
   const idler = await open($, ["cat"]);
   return (await Promise.all([work.finally(idler.end), idler.read()]))[0];
 }
 
-async function admit($: any, args: object, signal?: AbortSignal): Promise<void> {
+async function admit($: Engine, args: Args<"admit">, signal?: AbortSignal): Promise<void> {
   if (!guarding) return;
   try {
     await patiently($, broker.persist("admit", args, signal));
@@ -77,30 +86,31 @@ async function admit($: any, args: object, signal?: AbortSignal): Promise<void> 
 }
 
 async function linger(signal: AbortSignal): Promise<void> {
-  await runs.transcript.confirmed();
-  runs.lingering = true;
+  await turns.transcript.confirmed();
+  turns.lingering = true;
   await broker.persist("linger", {}, signal).catch(() => {}); // With no broker, nothing is coming.
-  runs.lingering = false;
+  turns.lingering = false;
 }
 
-async function attach($: any, address: string): Promise<void> {
-  let hello: any;
+async function attach($: Engine, address: string): Promise<void> {
+  let hello: { pid: number; env: Record<string, string>; trusted: boolean };
   let registered: Promise<unknown> | undefined;
 
   async function describe() {
     const [cwd, model, sandbox] = await Promise.all([$.session.root(), $.session.model(), $.settings.read({ key: "sandbox" })]);
     const thinking = typeof effort === "string" ? effort : null;
-    return { cwd, env: hello.env, trusted: hello.trusted, model, thinking, workspace: sandbox?.enabled ? cwd : null };
+    const workspace = (sandbox as { enabled?: boolean } | undefined)?.enabled ? cwd : null;
+    return { cwd, env: hello.env, trusted: hello.trusted, model, thinking, workspace };
   }
 
-  const handlers: Handlers = {
+  const effects: Effects<Item> = {
     describe,
     async show({ how, items }) {
       await registered;
       return mine.show(how, items);
     },
     notify: ({ text }) => claude.notify(text),
-    abort: () => (mine.turnId ? $.turn.abort({ turnId: mine.turnId }) : mine.settle({ status: "stopped", text: mine.said })),
+    abort: () => mine.turnId && $.turn.abort({ turnId: mine.turnId }),
     update(view) {
       guarding = view.guarding;
       $.ui.status(view.footer || undefined);
@@ -116,7 +126,8 @@ async function attach($: any, address: string): Promise<void> {
   };
 
   async function introduce(connection: Connection): Promise<void> {
-    hello = await connection.hello;
+    // The pipe greets us once it has reached the broker. If it cannot, trying again is no use.
+    hello = JSON.parse(await connection.greeting.catch((error) => Promise.reject(new Error(messageOf(error))))).result;
     const [{ version }, file, caller] = await Promise.all([$.session.version(), claude.file(), describe(), mine.transcript.load()]);
     const offer = await connection.call("attach", { host: "claude", version, pid: hello.pid, address, file, name, caller });
     for (const command of offer.commands) commands.add(command.name);
@@ -124,38 +135,37 @@ async function attach($: any, address: string): Promise<void> {
     registered = Promise.all([
       $.env.set("MAILBUS_ADDRESS", offer.env.MAILBUS_ADDRESS),
       $.env.set("MAILBUS_ROOT", offer.env.MAILBUS_ROOT),
-      ...(allowedTools?.length === 0 ? [] : offer.tools).map(({ name, description, parameters: inputSchema }: any) =>
+      ...(allowedTools?.length === 0 ? [] : offer.tools).map(({ name, description, parameters: inputSchema }) =>
         $.tool.register({ name, description, inputSchema, isDeferred: false }),
       ),
-      ...offer.commands.map((command: object) => $.command.register({ ...command, immediate: true })),
+      ...offer.commands.map((command) => $.command.register({ ...command, immediate: true })),
     ]).catch((error) => claude.notify(error.message));
-    await connection.call("ready", { running: mine.running, typed: mine.typed });
-    if (needsPerson) await connection.call("needs_person", { needed: true });
   }
 
   await $.env.set("MAILBUS_ADDRESS", undefined);
-  broker = new Broker(claude, [...PYTHON.pipe, address, isInteractive ? "interactive" : "print"], handlers, introduce);
-  const mine = (runs = new Runs(claude, broker, !isInteractive));
-  await broker.open();
+  broker = new Broker(pipeTransport(claude, (address) => [...PYTHON.pipe, address, isInteractive ? "interactive" : "print"]));
+  const mine = (turns = new Turns(claude, broker, !isInteractive));
+  await broker.open({ address, effects, introduce, warn: claude.notify }, true);
   await registered;
 }
 
-export function register(on: any): void {
-  on("classic.SessionStart", (_$: any, e: any, next: any) => {
+export function register(on: On): void {
+  on("classic.SessionStart", (_$, e, next) => {
     name = e.session_title ?? "";
     if (e.source === "startup" || e.source === "resume") void broker?.report("renamed", { name });
     return next(e);
   });
 
-  on("session.start", async ($: any, e: any, next: any) => {
+  on("session.start", async ($, e, next) => {
     claude = claudeOf($);
     attachTo = (address) => attach($, address);
     isInteractive = e.isInteractive;
     ownAddress = await $.env.get("MAILBUS_CLAUDE_ADDRESS");
     allowedTools = JSON.parse((await $.env.get("MAILBUS_CLAUDE_TOOLS")) ?? "null") ?? undefined;
     if (allowedTools) {
-      on("tool.offer", async (_$: any, e: any, next: any) =>
-        (await broker.persist("offers", { rules: allowedTools, tool: e.tool })) ? next(e) : { isOffered: false },
+      const rules = allowedTools;
+      on("tool.offer", async (_$, e, next) =>
+        (await broker.persist("offers", { rules, tool: e.tool })) ? next(e) : { isOffered: false },
       );
     }
     // Nothing that this session starts may take itself for the delegate.
@@ -164,7 +174,7 @@ export function register(on: any): void {
     return next(e);
   });
 
-  on("session.load", async ($: any, e: any, next: any) => {
+  on("session.load", async ($, e, next) => {
     const before = await $.session.id();
     const loaded = await next(e);
     if (!loaded.id || loaded.id === before) return loaded;
@@ -176,93 +186,104 @@ export function register(on: any): void {
     return loaded;
   });
 
-  on("session.end", (_$: any, e: any, next: any) => {
+  on("session.end", (_$, e, next) => {
     if (e.reason !== "clear" && e.reason !== "resume") broker.close();
     return next(e);
   });
-  on("session.state", (_$: any, e: any, next: any) => {
-    if (needsPerson !== (e.status === "waiting")) void broker?.report("needs_person", { needed: (needsPerson = !needsPerson) });
+  on("session.state", (_$, e, next) => {
+    if (turns?.turnId && e.waitingFor && e.waitingFor !== "dialog open") turns.steps.push({ kind: "asked" });
+    void broker?.needsPerson(e.status === "waiting");
     return next(e);
   });
-  on("session.stop", (_$: any, e: any, next: any) => {
-    runs.stopStands = true;
+  on("session.stop", (_$, e, next) => {
+    turns.stopStands = true;
     return next(e);
   });
-  on("prompt.submit", (_$: any, e: any, next: any) => {
-    if (PEOPLE.has(e.origin.kind)) runs.personTyped();
-    if (e.origin.kind === "task-notification" && e.turnId) runs.background.hasUnreadNotice = false;
+  on("prompt.submit", (_$, e, next) => {
+    if (PEOPLE.has(e.origin.kind)) turns.personTyped();
+    if (e.origin.kind === "task-notification" && e.turnId) turns.background.noticesWereRead();
     return next(e);
   });
-  on("prompt.mention", async ($: any, e: any, next: any) => {
+  on("prompt.mention", async ($, e, next) => {
     await admit($, {}, next.signal);
     return next(e);
   });
 
-  on("turn.start", async ($: any, e: any, next: any) => {
-    if (!e.agentId) await patiently($, runs.turnStarted(e.turnId));
+  on("turn.start", async ($, e, next) => {
+    if (!e.agentId) await patiently($, turns.turnStarted(e.turnId));
     return next(e);
   });
   // Each hook that hears an event costs it time, so these match as narrowly as they can.
-  on("turn.step", { index: 0 }, async function* ($: any, e: any, next: any) {
+  on("turn.step", { index: 0 }, async function* ($, e, next) {
     if (!e.agentId) effort = e.effort;
     await admit($, {}, next.signal);
     return yield* next(e);
-  }).catch(async function* ($: any, e: any, next: any) {
+  }).catch(async function* ($, e, next) {
     if (!next.called) await $.turn.abort({ turnId: e.turnId });
     return yield* next(e);
   });
-  on("session.append", { door: "response", message: { content: { type: "text" } } }, (_$: any, e: any, next: any) => {
+  on("session.append", { door: "response", message: { content: { type: "text" } } }, (_$, e, next) => {
     const text = textOf(e.message.content);
     // What the provider said of a failure comes as a response that no request will carry.
-    if (text && !e.agentId) runs[e.message.role ? "said" : "error"] = text;
+    if (!e.agentId && e.message.role) turns.steps.push({ kind: "said", text });
+    else if (!e.agentId) turns.error = text;
     return next(e);
   });
-  on("session.append", { door: "tool-result", origin: { tool: /^mcp__mailbus__/ } }, async (_$: any, e: any, next: any) => {
+  // The ways in which Claude Code has the model go on, within one turn, after it has ended a message.
+  on("session.append", { door: ["note", "notice", "delivery"] }, (_$, e, next) => {
+    const isNudge = e.door === "note" && e.origin.kind === "engine" && e.message.isMeta;
+    if (turns?.turnId && !e.agentId && (isNudge || e.door === "delivery" || e.message.name === "stop_hook_summary")) {
+      turns.steps.push({ kind: isNudge && textOf(e.message.content).startsWith(OUTPUT_LIMIT) ? "cut" : "finished" });
+    }
+    return next(e);
+  });
+  on("session.append", { door: "tool-result", origin: { tool: /^mcp__mailbus__/ } }, async (_$, e, next) => {
     const stored = await next(e);
-    runs.resultStored(e.message.content[0].tool_use_id);
+    turns.resultStored(String(e.message.content[0]?.tool_use_id));
     return stored;
   });
-  on("session.append", { door: "queue" }, (_$: any, e: any, next: any) => {
-    runs.background.queued(textOf(e.message.content));
+  on("session.append", { door: "queue" }, (_$, e, next) => {
+    turns.background.queued(textOf(e.message.content));
     return next(e);
   });
-  on("turn.complete", async ($: any, e: any, next: any) => {
+  on("turn.complete", async ($, e, next) => {
     if (e.agentId) return next(e);
     const lingering = !isInteractive && e.reason === "answer" ? linger(next.signal) : undefined;
-    await patiently($, runs.turnCompleted(e, lingering));
+    await patiently($, turns.turnCompleted(e, lingering));
     if (!isInteractive) await admit($, {});
     return next(e);
   });
 
-  on("tool.offer", { tool: /^mcp__mailbus__/ }, async (_$: any, e: any, next: any) => ({
+  on("tool.offer", { tool: /^mcp__mailbus__/ }, async (_$, e, next) => ({
     isOffered: !hiddenTools.includes(e.tool) && (await next(e)).isOffered,
     breakPromptCache: true, // Or a tool that comes or goes would wait for the next compaction.
   }));
-  on("tool.call", async ($: any, e: any, next: any) => {
-    const { tool, command, subagent_type } = e;
+  on("tool.call", async ($, e, next) => {
+    const { tool, command, description, subagent_type, file_path, notebook_path } = e as { tool: string } & Record<string, string | undefined>;
+    if (turns.turnId && !e.agentId) turns.steps.push({ kind: "tool" });
     if (allowedTools) await broker.persist("check_call", { rules: allowedTools, tool, given: { command, subagent_type } });
     await admit($, { tool, read_only: READ_ONLY.has(tool) }, next.signal);
     const outcome = await next(e);
-    if (!e.agentId) runs.background.toolReturned(tool, outcome.result);
+    if (!e.agentId) turns.background.toolReturned(tool, command ?? description, outcome.result);
     if (guarding && EDITING.has(tool) && !outcome.isError && !outcome.deny) {
-      void broker.report("edited", { path: e.file_path ?? e.notebook_path });
+      void broker.report("edited", { path: file_path ?? notebook_path! });
     }
     return outcome;
-  }).catch((_$: any, e: any, next: any) => (next.called ? next(e) : { deny: `Not run: ${next.error.message ?? "mailbus held it for too long"}` }));
+  }).catch((_$, e, next) => (next.called ? next(e) : { deny: `Not run: ${next.error.message ?? "mailbus held it for too long"}` }));
 
   // Not at tool.call, which comes before the question of permission.
-  on("tool.run", { tool: /^mcp__mailbus__/ }, async ($: any, e: any, next: any) => {
+  on("tool.run", { tool: /^mcp__mailbus__/ }, async ($, e, next) => {
     const { tool, tool_use_id, agentId, requestMeta, ...given } = e;
     try {
       const { text, keys } = await patiently($, broker.call("tool", { name: tool.slice(PREFIX.length), arguments: given }, next.signal));
-      if (keys.length) runs.keysInResults.set(tool_use_id, keys);
+      if (keys.length) turns.keysInResults.set(tool_use_id, keys);
       return { result: text };
-    } catch (error: any) {
-      return { deny: error.message };
+    } catch (error) {
+      return { deny: messageOf(error) };
     }
   });
 
-  on("command.run", async ($: any, e: any, next: any) => {
+  on("command.run", async ($, e, next) => {
     if (e.command === "rename" && e.args.trim()) void broker.report("renamed", { name: (name = e.args.trim()) });
     if (!commands.has(e.command)) return next(e);
     const outcome = await patiently($, broker.call("command", { name: e.command, line: e.args }, next.signal)).then(

@@ -1,13 +1,13 @@
 // Putting the broker's items into the conversation, once each, and saying when they are on disk.
 
-import type { Broker } from "./broker.ts";
+import type { Broker } from "../../client/broker.ts";
 import type { Claude } from "./claude.ts";
 
 export interface Item {
   key: string;
   text: string;
   /** For a long item, what to draw in its place. Claude Code draws a prompt whole, and a note in brief. */
-  brief?: string;
+  brief: string | null;
   compact: string;
   as_prompt: boolean;
   quiet: boolean;

@@ -1,11 +1,14 @@
 // mailbus for Pi. All policy and wording is the broker's: this only carries events and effects.
 
 import { type ExtensionAPI, type ExtensionContext, VERSION } from "@earendil-works/pi-coding-agent";
-import { Broker, LATE } from "./broker.ts";
-import { type Connection, type Handlers, stopWorker } from "./connection.ts";
+import { Broker } from "../../client/broker.ts";
+import { type Connection, messageOf } from "../../client/connection.ts";
+import type { DeclaredCommand, DeclaredTool, Effects, Level } from "../../client/protocol.ts";
 import { describe } from "./describe.ts";
 import { provideHooks } from "./hooks.ts";
-import { exitsWhenIdle, Runs } from "./runs.ts";
+import { SocketTransport } from "./socket.ts";
+import type { Item } from "./transcript.ts";
+import { exitsWhenIdle, Turns } from "./turns.ts";
 
 const COMMAND_MS = 60_000;
 // Outlives a change of session, which nothing else here does.
@@ -15,16 +18,15 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
   const copies = { loaded: false };
   pi.events.emit("mailbus:loading", copies);
   if (copies.loaded) return;
-  pi.events.on("mailbus:loading", (other: any) => (other.loaded = true));
+  pi.events.on("mailbus:loading", (other) => ((other as typeof copies).loaded = true));
 
-  const broker = new Broker(python ?? "python3");
-  const runs = new Runs(pi, broker);
+  const transport = new SocketTransport(python ?? "python3");
+  const broker = new Broker(transport);
+  const turns = new Turns(pi, broker);
   let ctx: ExtensionContext;
-  let isReady = false;
-  let lastFailure = "";
   let wanted: Record<string, boolean> = {};
 
-  function notify(text: string, level: any = "info"): void {
+  function notify(text: string, level: Level = "info"): void {
     if (ctx.hasUI) ctx.ui.notify(text, level);
     else console.error(text);
   }
@@ -36,47 +38,47 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
     if (changed.length) pi.setActiveTools([...active, ...changed].filter((name) => wanted[name] ?? true));
   }
 
-  const handlers: Handlers = {
-    ...provideHooks(pi, broker),
-    show: ({ how, items }) => runs.show(how, items, ctx),
+  const effects: Effects<Item> = {
+    ...provideHooks(pi, broker, transport),
+    show: ({ how, items }) => turns.show(how, items, ctx),
     describe: () => describe(pi, ctx, true),
     notify: ({ text, level }) => notify(text, level),
-    abort: () => ctx.abort(),
+    abort: () => turns.abort(ctx),
     update({ footer, guarding, tools }) {
       ctx.ui.setStatus("mailbus", footer || undefined);
-      runs.guarding = guarding;
+      turns.guarding = guarding;
       wanted = tools;
       setActive();
     },
     quit() {
-      runs.quitting = ctx.isIdle() && !ctx.ui.getEditorText();
-      if (runs.quitting) setImmediate(() => ctx.shutdown());
-      return runs.quitting;
+      turns.quitting = ctx.isIdle() && !ctx.ui.getEditorText();
+      if (turns.quitting) setImmediate(() => ctx.shutdown());
+      return turns.quitting;
     },
   };
 
-  function registerTool({ hidden, ...tool }: any): void {
+  function registerTool({ hidden, ...tool }: DeclaredTool): void {
     pi.registerTool({
       ...tool,
       label: tool.name,
       defaultActive: !hidden,
       // Pi checks arguments against the schema first, and models leave out a parameter in many ways.
-      prepareArguments: (given: any) =>
+      prepareArguments: (given) =>
         Object.fromEntries(
           Object.entries(given ?? {}).filter(
             ([name, value]) =>
               value !== null && (tool.parameters.properties[name]?.type === "string" || (value !== "" && value !== "null")),
           ),
         ),
-      async execute(_id: string, args: object, signal?: AbortSignal) {
+      async execute(_id: string, args: unknown, signal?: AbortSignal) {
         const { text, keys } = await broker.call("tool", { name: tool.name, arguments: args }, signal);
-        for (const key of keys) runs.transcript.track(key);
+        for (const key of keys) turns.transcript.track(key);
         return { content: [{ type: "text", text }], details: { mailbusKeys: keys } };
       },
     });
   }
 
-  function registerCommand({ name, description }: any): void {
+  function registerCommand({ name, description }: DeclaredCommand): void {
     pi.registerCommand(name, {
       description,
       async getArgumentCompletions(typed) {
@@ -87,16 +89,16 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
         try {
           const said = await broker.call("command", { name, line }, AbortSignal.timeout(COMMAND_MS));
           if (said) notify(said);
-          await runs.linger(commandCtx);
-        } catch (error: any) {
-          notify(error.message, "error");
+          await turns.linger(commandCtx);
+        } catch (error) {
+          notify(messageOf(error), "error");
           if (exitsWhenIdle(ctx)) process.exitCode = 1;
         }
       },
     });
   }
 
-  async function attach(connection: Connection): Promise<void> {
+  async function introduce(connection: Connection): Promise<void> {
     const { tools, commands, env } = await connection.call("attach", {
       host: "pi",
       version: VERSION,
@@ -110,34 +112,27 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
     tools.forEach(registerTool);
     commands.forEach(registerCommand);
     setActive(); // Pi brings back a tool that was active when the session was last open.
-    lastFailure = "";
-    if (isReady) await connection.call("ready", { running: runs.running, typed: runs.typed });
-  }
-
-  function fail(reason: string): void {
-    if (reason !== lastFailure) notify(`mailbus: ${(lastFailure = reason)}`, "warning");
   }
 
   pi.on("session_start", async (_event, context) => {
     ctx = context;
     delete process.env.MAILBUS_ADDRESS;
     const address = ctx.sessionManager.getSessionId();
-    if ((await broker.open({ address, handlers, attach, fail })) === LATE) fail("its broker is slow to start");
+    await broker.open({ address, effects, introduce, warn: (reason) => notify(`mailbus: ${reason}`, "warning") });
     if (across.mailbusFarewell) notify(across.mailbusFarewell);
     across.mailbusFarewell = undefined;
   });
   // This follows every session_start handler, so all listeners are in place before any mail.
   pi.on("resources_discover", async () => {
-    isReady = true;
-    await broker.report("ready");
-    setImmediate(runs.onScreen.resolve);
+    await broker.ready();
+    setImmediate(turns.onScreen.resolve);
   });
   pi.on("session_info_changed", ({ name }) => broker.report("renamed", { name: name ?? "" }));
   pi.on("session_shutdown", async ({ reason }) => {
-    runs.quitting = true;
-    if (exitsWhenIdle(ctx)) await runs.admit({}, ctx).catch(() => {});
+    turns.quitting = true;
+    if (exitsWhenIdle(ctx)) await turns.admit({}, ctx).catch(() => {});
     across.mailbusFarewell = await broker.report("leaving", { reason });
     broker.close();
-    stopWorker();
+    transport.close();
   });
 }

@@ -12,6 +12,19 @@ export interface Item {
   as_prompt: boolean;
 }
 
+interface Message {
+  role?: string;
+  content?: string | { type: string; text?: string }[];
+  details?: { mailbusKeys?: string[] };
+}
+
+/** As much of a session's entry as says which items it holds. */
+interface Entry {
+  customType?: string;
+  details?: { key: string };
+  message?: Message;
+}
+
 const TYPE = "mailbus";
 const PREVIEW_LINES = 3;
 
@@ -24,15 +37,17 @@ export class Transcript {
   private unconfirmed = new Map<string, boolean>();
   // Not Pi's own queue, which Escape empties.
   private forNextGap: Item[] = [];
+  /** Keys that began this turn. Pi stores their message only once the turn is under way. */
+  private wokeWith = new Set<string>();
   private pi: ExtensionAPI;
 
   constructor(pi: ExtensionAPI) {
     this.pi = pi;
-    pi.registerMessageRenderer(TYPE, (message: any, { expanded, outputPad }, theme) => {
-      const { headline, preview } = message.details;
+    pi.registerMessageRenderer<Item>(TYPE, (message, { expanded, outputPad }, theme) => {
+      const { headline, preview } = message.details!;
       const text = (content: string) => new Text(content, outputPad ?? 1, 0);
       const title = text(theme.bold(theme.fg("accent", headline)));
-      const body = text(expanded ? message.content : preview);
+      const body = text(expanded ? textOf(message) : preview);
       const render = (width: number) => {
         const lines = body.render(width);
         if (expanded || lines.length <= PREVIEW_LINES + 1) return [...title.render(width), ...lines];
@@ -50,7 +65,7 @@ export class Transcript {
   fresh(items: Item[], ctx: ExtensionContext): Item[] {
     for (const item of items) this.track(item.key, item.as_prompt);
     const present = this.present(ctx);
-    return items.filter(({ key }) => !present.has(key) && !this.forNextGap.some((item) => item.key === key));
+    return items.filter(({ key }) => !present.has(key) && !this.wokeWith.has(key) && !this.forNextGap.some((item) => item.key === key));
   }
 
   append(items: Item[]): void {
@@ -59,6 +74,7 @@ export class Transcript {
 
   /** Start one run with them all. */
   wake(items: Item[]): void {
+    this.wokeWith = new Set(items.map((item) => item.key));
     const prompts = items.filter((item) => item.as_prompt);
     const others = items.filter((item) => !item.as_prompt);
     const last = prompts.length ? undefined : others.pop();
@@ -76,6 +92,12 @@ export class Transcript {
     return this.forNextGap.splice(0).map((item) => ({ type: "custom_message" as const, ...asMessage(item) }));
   }
 
+  /** The broker takes back whatever has not been stored by now. */
+  turnEnded(): void {
+    this.forNextGap = [];
+    this.wokeWith.clear();
+  }
+
   /** The tracked keys that are now in the session's file. Pi creates that only with a first turn. */
   confirm(ctx: ExtensionContext): string[] {
     const file = ctx.sessionManager.getSessionFile();
@@ -86,8 +108,8 @@ export class Transcript {
   private present(ctx: ExtensionContext): Set<string> {
     const prompts = [...this.unconfirmed].filter(([, isPrompt]) => isPrompt).map(([key]) => key);
     const present = new Set<string>();
-    for (const entry of ctx.sessionManager.getEntries() as any[]) {
-      const keys = entry.customType === TYPE ? [entry.details?.key] : entry.message?.details?.mailbusKeys;
+    for (const entry of ctx.sessionManager.getEntries() as Entry[]) {
+      const keys = entry.customType === TYPE ? [entry.details?.key ?? ""] : entry.message?.details?.mailbusKeys;
       for (const key of keys ?? []) if (this.unconfirmed.has(key)) present.add(key);
       // A user message has no room for details, so a prompt has its key in its text.
       if (prompts.length && entry.message?.role === "user") {
@@ -98,7 +120,6 @@ export class Transcript {
   }
 }
 
-export function textOf(message: any): string {
-  if (typeof message?.content === "string") return message.content;
-  return (message?.content ?? []).flatMap((part: any) => (part.type === "text" ? part.text : [])).join("\n");
+export function textOf({ content = [] }: Pick<Message, "content">): string {
+  return typeof content === "string" ? content : content.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n");
 }

@@ -1,17 +1,18 @@
-// Pi's runs: their events go to the broker, and the broker's items go into them.
+// Pi's turns: holding them at the fence, and putting the broker's items into them.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import type { Broker } from "./broker.ts";
-import { type Item, textOf, Transcript } from "./transcript.ts";
+import type { BoundaryState, ExtensionAPI, ExtensionCommandContext, ExtensionContext } from "@earendil-works/pi-coding-agent";
+import type { Broker } from "../../client/broker.ts";
+import { Lost, messageOf } from "../../client/connection.ts";
+import type { Args, How, Shown } from "../../client/protocol.ts";
+import { Facts } from "./facts.ts";
+import { type Item, Transcript } from "./transcript.ts";
 
 const READ_ONLY = new Set(["read", "grep", "find", "ls"]);
 const EDITING = new Set(["edit", "write"]);
 const WAKE_MS = 20_000;
 
-export class Runs {
-  running = false;
-  typed = false;
+export class Turns {
   guarding = false;
   quitting = false;
   readonly transcript: Transcript;
@@ -20,44 +21,42 @@ export class Runs {
   private lingering = false;
   // Model requests wait for no report. Tool calls wait for the latest, and so for them all.
   private reported?: Promise<unknown>;
-  private waking?: Promise<string>;
+  private waking?: Promise<Shown>;
   private ourRun?: PromiseWithResolvers<void>;
   private began = Promise.withResolvers<boolean>();
   private typedAt = 0;
-  private said: any[] = [];
-  private aborted = false;
+  private facts: Facts;
   private broker: Broker;
 
   constructor(pi: ExtensionAPI, broker: Broker) {
     this.broker = broker;
     this.transcript = new Transcript(pi);
+    this.facts = new Facts(pi, broker);
 
-    pi.on("input", async (event: any) => {
+    pi.on("input", async (event) => {
       if (event.source === "extension") return;
       // Pi would throw away a prompt whose sender did not know that mail had just started a run.
       if (!event.streamingBehavior) await this.ourRun?.promise;
-      this.typed = true;
       this.typedAt = Date.now();
-      void broker.report("typed");
+      void broker.personTyped();
     });
     pi.on("agent_start", async (_event, ctx) => {
-      this.running = true;
-      this.aborted = false;
       this.began.resolve(true);
-      if (this.guarding) await this.admit({}, ctx).catch(() => ctx.abort());
-      this.reported = broker.report("started");
+      await this.facts.lateReport;
+      await this.admit({}, ctx).catch(() => this.abort(ctx));
+      this.reported = broker.turnBegan();
     });
     pi.on("context", (_event, ctx) => void this.confirm(ctx));
     pi.on("tool_call", async ({ toolName: tool }, ctx) => {
       await this.confirm(ctx);
       return this.admit({ tool, read_only: READ_ONLY.has(tool) }, ctx).then(
         () => undefined,
-        (error) => ({ block: true, reason: `Not run, while waiting for the post-edit command: ${error.message}` }),
+        (error) => ({ block: true, reason: `Not run, while waiting for the post-edit command: ${messageOf(error)}` }),
       );
     });
-    pi.on("tool_result", (event: any) => {
+    pi.on("tool_result", (event) => {
       if (this.guarding && EDITING.has(event.toolName) && !event.isError) {
-        broker.connection?.tell("edited", { path: event.input.path });
+        void broker.report("edited", { path: String(event.input.path) });
       }
     });
     pi.on("turn_end", (event) => {
@@ -67,27 +66,25 @@ export class Runs {
     pi.on("agent_before_settle", async (event, ctx) => {
       if (!exitsWhenIdle(ctx) || event.outcome !== "completed") return;
       await this.confirm(ctx);
-      await broker.persist("linger");
+      await broker.persist("linger", {}).catch(unlessLost);
       return this.fillGap(event);
     });
-    pi.on("agent_end", (event, ctx) => {
-      this.said.push(...event.messages.filter((message) => message.role === "assistant"));
-      this.aborted = Boolean(ctx.signal?.aborted);
-    });
     pi.on("agent_settled", async (event, ctx) => {
-      this.transcript.takeForGap();
+      this.transcript.turnEnded();
       this.typedAt = 0;
       await this.confirm(ctx);
-      await broker.report("settled", this.outcome(event.aborted));
-      this.running = this.typed = false;
+      await this.facts.turnEnded(ctx, event.aborted);
       this.ourRun?.resolve();
       this.ourRun = undefined;
     });
-    pi.on("ui_prompt_start", () => broker.report("needs_person", { needed: true }));
-    pi.on("ui_prompt_end", () => broker.report("needs_person", { needed: false }));
   }
 
-  async show(how: string, items: Item[], ctx: ExtensionContext): Promise<string> {
+  abort(ctx: ExtensionContext): void {
+    this.facts.expectStop();
+    ctx.abort();
+  }
+
+  async show(how: How, items: Item[], ctx: ExtensionContext): Promise<Shown> {
     await this.onScreen.promise;
     const isBusy = !ctx.isIdle();
     const promptIsComing = Date.now() - this.typedAt < 1000;
@@ -102,20 +99,20 @@ export class Runs {
   }
 
   /** In print mode, see a command's delegations through before Pi exits. */
-  async linger(ctx: any): Promise<void> {
+  async linger(ctx: ExtensionCommandContext): Promise<void> {
     if (!exitsWhenIdle(ctx)) return;
     this.lingering = true;
-    await this.broker.persist("linger");
-    await this.waking?.catch(() => {});
+    await this.broker.persist("linger", {}).catch(unlessLost);
+    await this.waking;
     await ctx.waitForIdle();
     this.lingering = false;
   }
 
-  async admit(args: object, ctx: ExtensionContext): Promise<void> {
-    if (this.guarding) await this.broker.persist("admit", args, ctx.signal);
+  async admit(args: Args<"admit">, ctx: ExtensionContext): Promise<void> {
+    if (this.guarding) await this.broker.persist("admit", args, ctx.signal).catch(unlessLost);
   }
 
-  private async wake(items: Item[], ctx: ExtensionContext): Promise<string> {
+  private async wake(items: Item[], ctx: ExtensionContext): Promise<Shown> {
     const began = (this.began = Promise.withResolvers());
     const ourRun = (this.ourRun = Promise.withResolvers());
     try {
@@ -130,8 +127,9 @@ export class Runs {
       }
       return "started";
     } catch (error) {
+      this.transcript.turnEnded();
       ourRun.resolve();
-      throw error;
+      return { cannot_start: messageOf(error) };
     }
   }
 
@@ -141,20 +139,15 @@ export class Runs {
     await this.reported;
   }
 
-  private fillGap(event: any) {
+  private fillGap(event: BoundaryState) {
     const entries = event.outcome === "completed" ? this.transcript.takeForGap() : [];
     return entries.length ? { entries: [...event.entries, ...entries], continue: true } : undefined;
   }
+}
 
-  private outcome(aborted = this.aborted) {
-    const said = this.said.splice(0);
-    const last = said.at(-1);
-    const text = said.map(textOf).findLast(Boolean) ?? "";
-    if (aborted || last?.stopReason === "aborted") return { status: "stopped", text };
-    if (last?.stopReason === "length") return { status: "failed", text, error: "The model ran out of output tokens." };
-    if (last?.stopReason === "error") return { status: "failed", text, error: last.errorMessage ?? "" };
-    return { status: "done", text: textOf(last) };
-  }
+/** With no broker to be had, there is nothing to wait for. */
+function unlessLost(error: unknown): void {
+  if (!(error instanceof Lost)) throw error;
 }
 
 export function exitsWhenIdle(ctx: ExtensionContext): boolean {

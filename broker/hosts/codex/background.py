@@ -1,0 +1,40 @@
+"""What goes on around a thread's turns: its subagents, its goal, and commands left running."""
+
+from broker.hosts.codex.app_server import Json
+from broker.session.protocol import Work
+
+
+class Background:
+    def __init__(self, thread_id: str) -> None:
+        self._thread_id = thread_id
+        self._flags: dict[str, list[str]] = {}  # Of each active thread, our own included.
+        self._commands: dict[str, str] = {}
+        self._has_goal = False
+
+    @property
+    def needs_person(self) -> bool:
+        """Codex flags a thread while it waits for an approval or an answer."""
+        return any(self._flags.values())
+
+    @property
+    def work(self) -> list[Work]:
+        return [
+            *(Work(one, "helper") for one in self._flags if one != self._thread_id),
+            *(Work(one, "process", command) for one, command in self._commands.items()),
+            *([Work("goal", "news")] if self._has_goal else []),
+        ]
+
+    def follow(self, method: str, params: Json) -> None:
+        thread_id, item = params["threadId"], params.get("item") or {}
+        if method == "thread/status/changed":
+            self._flags.pop(thread_id, None)
+            if params["status"]["type"] == "active":
+                self._flags[thread_id] = params["status"]["activeFlags"]
+        elif thread_id != self._thread_id:
+            return
+        elif method in ("thread/goal/updated", "thread/goal/cleared"):
+            self._has_goal = params.get("goal", {}).get("status") == "active"
+        elif method == "item/completed":
+            self._commands.pop(item["id"], None)
+        elif method == "item/started" and item.get("processId"):
+            self._commands[item["id"]] = item["command"]

@@ -1,0 +1,189 @@
+"""Takes a host's facts about its turns, and carries out what `runs` decides from them."""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+
+from broker.background import Tasks
+from broker.rpc.wire import Handler
+from broker.session.assignment import Assignment
+from broker.session.protocol import Step, TurnStatus, Work
+from broker.session.runs import Outcome, Run, Runs
+from broker.workspace.fence.session import SessionFence
+from mailbus import files
+from mailbus.errors import Refused
+from mailbus.mailbox import Mailbox
+from mailbus.records import RecordKind, typed
+from mailbus.session.conversation import Conversation
+from mailbus.session.mail import SessionMail
+
+
+@dataclass
+class _OpenRun:
+    pid: int  # The host's. A run does not outlast that process.
+    run: Run
+
+
+_OPEN_RUN = RecordKind("open run", typed(_OpenRun))
+
+
+class RunKeeper:
+    def __init__(
+        self,
+        mailbox: Mailbox,
+        conversation: Conversation,
+        mail: SessionMail,
+        fence: SessionFence,
+        assignment: Assignment | None,
+        keepalive_tasks: Tasks,
+        *,
+        pid: int,
+        on_end: Callable[[], None],
+    ) -> None:
+        self._mailbox, self._conversation, self._mail = mailbox, conversation, mail
+        self._ledger, self._turns = mail.ledger, conversation.turns
+        self._fence, self._assignment = fence, assignment
+        self._keepalive_tasks, self._pid, self._on_end = keepalive_tasks, pid, on_end
+        self._runs = Runs()
+        self._path = mailbox.store.own("runs", f"{mailbox.address}.json")
+        self._is_stored = False
+        self._timer: asyncio.TimerHandle | None = None
+
+    def calls(self) -> dict[str, Handler]:
+        return {
+            "typed": self._typed,
+            "started": self._started,
+            "settled": self._settled,
+            "background": self._background,
+            "needs_person": self._needs_person,
+            "owes_answers": self._is_owed,
+        }
+
+    async def recover(self, *, running: bool, typed: bool, work: Sequence[Work]) -> None:
+        """Take up the run that an earlier broker had open, as the host says that it stands now."""
+        if stored := _OPEN_RUN.read(self._path, self._mailbox.warn):
+            self._is_stored = True
+            if stored.pid == self._pid and self._runs.run is None:
+                self._runs.run = stored.run
+                await self._begin_run()
+                self._conversation.rested()
+        if typed:
+            self._typed()
+        if running:
+            await self._started()
+        self._runs.work = work
+        self._store()
+
+    def go_on(self) -> None:
+        """Do what an earlier broker left undone, once the session has caught up with its mail."""
+        if unsent := self._ledger.unsent:
+            self._keepalive_tasks.start(self._answer(unsent[-1].status or "done"))
+        self._decide()
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def host_is_leaving(self) -> None:
+        """No turn will follow. A run that has its answer, and waits for no helper, gives it now."""
+        self._runs.work = [work for work in self._runs.work if work.kind == "helper"]
+        self._decide()
+        self._runs.run = None
+        self._store()
+
+    def fail(self, reason: str) -> None:
+        """End the run, whose turn could not be started."""
+        self._runs.turn_ended("failed", (), reason)
+        self._decide()
+
+    def _typed(self) -> None:
+        self._conversation.typed()
+        if self._assignment:
+            self._assignment.take_over()
+
+    async def _started(self) -> None:
+        is_new = self._runs.run is None
+        self._runs.turn_began(prompted=self._turns.waking or self._turns.person_typed)
+        self._decide()
+        if is_new:
+            await self._begin_run()
+        else:
+            self._conversation.started()
+
+    async def _begin_run(self) -> None:
+        self._conversation.started()
+        if self._assignment:
+            self._assignment.report("working")
+        await self._fence.run_started()
+
+    async def _settled(
+        self, status: TurnStatus, steps: Sequence[Step] = (), text: str = "", error: str = ""
+    ) -> None:
+        """A turn has ended. A host that knows only its last message gives that as `text`."""
+        if self._assignment and (overrun := self._assignment.overrun()):
+            status, error = "failed", overrun
+        self._runs.turn_ended(status, [*steps, Step("said", text)] if text else steps, error)
+        if scheduled := self._decide():
+            await asyncio.shield(scheduled)
+        else:
+            self._conversation.rested()
+
+    def _background(self, work: list[Work]) -> None:
+        self._runs.work = work
+        self._decide()
+
+    def _needs_person(self, needed: bool) -> None:
+        if self._assignment:
+            busy = self._turns.running
+            self._assignment.report(
+                "waiting-for-person" if needed else "working" if busy else "idle"
+            )
+
+    def _is_owed(self) -> bool:
+        return bool(self._ledger.open_debts())
+
+    def _decide(self) -> asyncio.Task[None] | None:
+        """If the run ends, returns the task that schedules the post-edit command."""
+        self.close()
+        loop = asyncio.get_running_loop()
+        verdict = self._runs.decide(loop.time(), is_owed=self._is_owed())
+        scheduled = None
+        if isinstance(verdict, Outcome):
+            scheduled = self._end_run(verdict)
+        elif verdict < math.inf:
+            self._timer = loop.call_at(verdict, self._decide)
+        self._store()
+        return scheduled
+
+    def _end_run(self, outcome: Outcome) -> asyncio.Task[None]:
+        self._on_end()
+        self._mail.settle(outcome.status, outcome.text)
+        scheduled = self._keepalive_tasks.start(self._fence.run_settled())
+        self._keepalive_tasks.start(self._answer(outcome.status, scheduled))
+        return scheduled
+
+    async def _answer(self, status: str, scheduled: asyncio.Task[None] | None = None) -> None:
+        """Send a run's answers, once the post-edit command has finished with its files."""
+        if scheduled:
+            await asyncio.wait([scheduled])
+        while self._ledger.unsent:
+            try:
+                await self._fence.opened()
+            except Refused:
+                continue  # The session was reset. The fence holds until the command has ended.
+            await self._mail.send_answers()
+        if self._assignment:
+            await self._assignment.run_ended(status)
+
+    def _store(self) -> None:
+        """Keep what the host could not tell the next broker. Most runs have nothing of the kind."""
+        run = self._runs.run
+        with suppress(OSError):  # It matters only if we die too, so a full disk must stop nothing.
+            if run and (self._runs.is_resting or run != Run()):
+                _OPEN_RUN.write(self._path, asdict(_OpenRun(self._pid, run)), durable=False)
+                self._is_stored = True
+            elif self._is_stored:
+                files.remove(self._path)
+                self._is_stored = False
