@@ -1,0 +1,137 @@
+"""The broker's side of the host protocol, against a host that is slow, refuses or talks nonsense."""
+
+import itertools
+
+import pytest
+
+from mailbus import Mailbox
+from tests.rig.fake_host import NEVER, FakeHost, Late, Refusal
+from tests.rig.world import PATIENCE, until
+
+# The broker's waits, shortened. Its pauses between tries stay as they are.
+IMPATIENT = """
+def register(bus):
+    from broker.session import connection, session
+    from mailbus.session import conversation
+
+    connection.PATIENCE = connection.SHOW_PATIENCE = conversation.WAKE_PATIENCE = 0.5
+    connection.INSIST_FOR, session.MOST_REFUSALS = 5, 4
+"""
+FAULTS = [Refusal(), ["nonsense"], NEVER]
+HELPER = {"id": "h", "kind": "helper"}
+
+
+@pytest.fixture
+def host(world):
+    world.install_plugin(IMPATIENT)
+    return start(FakeHost(world))
+
+
+def start(host):
+    """Only the world's own Python starts a broker that has its plugin."""
+    python = host.world.path / "venv/bin/python"
+    start_it = "from broker.rpc.client import *; import sys; start_broker(Store(), sys.argv[1])"
+    host.world.run(python, "-c", start_it, host.address)
+    return host.attach()
+
+
+def ask(host, text):
+    return Mailbox("peer").request(host.address, text, timeout=PATIENCE)
+
+
+def assert_backs_off(times):
+    gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
+    assert len(gaps) >= 3 and all(gap >= 0.19 * 2**n for n, gap in enumerate(gaps[:3])), gaps
+
+
+@pytest.mark.parametrize("call", ["show", "inbound"])
+def test_mail_gets_through_once_the_host_recovers(host, call):
+    host.answers[call] += FAULTS
+    assert ask(host, "the question").body == "ok"
+    assert_backs_off(host.times(call))
+    assert len(host.times(call)) == 4 and len(host.stored) == 1
+    assert ask(host, "another").body == "ok"
+
+
+def test_more_mail_does_not_hurry_a_host_that_refuses_quiet_mail(host):
+    host.answers["show"] += [Refusal(), {"cannot_start": "not for quiet mail"}, None]
+    sent = 0
+    while len(host.times("show")) < 4 and sent < 100:
+        Mailbox("peer").answer(host.address, ["unknown"], f"reply {sent}", status="done")
+        until(lambda: len(host.times("inbound")) > sent)  # noqa: B023
+        sent += 1
+    until(lambda: len(host.stored) == sent)
+    assert_backs_off(host.times("show"))
+    assert "will be asked again: not today" in host.notices
+
+
+@pytest.mark.parametrize("answer", [Late(), "started", "not-now"])
+def test_a_turn_that_is_late_or_never_comes_costs_no_mail(host, answer):
+    host.answers["show"].append(answer)
+    assert ask(host, "the question").body == "ok"
+    assert ask(host, "another").body == "ok"
+    assert len(host.stored) == 2
+
+
+def test_mail_is_shown_though_the_hosts_listeners_never_take_it(host):
+    host.answers["inbound"] += [Refusal()] * 20
+    assert ask(host, "the question").body == "ok"
+    assert "did not hear of mail" in host.notices
+
+
+@pytest.mark.parametrize("call", ["describe", "launch"])
+def test_a_delegation_starts_once_the_host_recovers(world, host, call):
+    world.agent("echo", command=["cat"])
+    host.answers[call] += FAULTS
+    started = host.call("tool", name="delegate", arguments={"agent": "echo", "task": "the echo"})
+    assert "echo" in started["text"]
+    host.wait_until_shown("Status: done")
+    assert_backs_off(host.times(call))
+
+
+def test_malformed_facts_are_refused_and_change_nothing(host):
+    host.reply = None
+    peer = Mailbox("peer")
+    peer.send(host.address, "the question")
+    host.wait_until_shown("the question")
+    for call, args in [
+        ("settled", {"status": "finished"}),
+        ("settled", {"status": "done", "steps": [{"kind": "said", "text": 7}]}),
+        ("background", {"work": [{"id": "x", "kind": "daemon"}]}),
+        ("stored", {"keys": "one"}),
+        ("needs_person", {"needed": "yes"}),
+    ]:
+        assert "malformed" in host.call(call, **args).text
+    assert "no command" in host.call("command", name="nonsense", line="").text
+    host.call("settled", status="done", text="The answer.")
+    assert next(peer.receive(wait=True, timeout=PATIENCE)).envelope.body == "The answer."
+
+
+def test_a_run_between_turns_takes_mail_and_outlasts_its_broker(world):
+    host, peer = FakeHost(world, reply=None).attach(), Mailbox("peer")
+    peer.send(host.address, "the question")
+    host.wait_until_shown("the question")
+    host.call("background", work=[HELPER])
+    host.call("settled", status="done", text="The report.")
+    peer.send(host.address, "by the way", kind="message")
+    host.wait_until_shown("by the way")
+    assert [args["how"] for call, args, _ in host.calls if call == "show"] == ["wake", "wake"]
+    host.call("settled", status="done", text="Noted, with thanks.")
+    world.kill_broker(host.address)
+    host.attach(work=[HELPER])
+    assert not list(peer.receive())
+    host.call("background", work=[])
+    answer = next(peer.receive(wait=True, timeout=PATIENCE)).envelope
+    assert answer.body == "The report.\n\nNoted, with thanks."
+    assert not list(world.root.glob(".mailbus/runs/*"))
+
+
+def test_a_host_that_quits_beside_its_server_answers_first(world):
+    host, peer = FakeHost(world, reply=None).attach(), Mailbox("peer")
+    peer.send(host.address, "the question")
+    host.wait_until_shown("the question")
+    host.call("background", work=[{"id": "j", "kind": "job"}])
+    host.call("settled", status="done", text="It is up.")
+    host.call("leaving", reason="quit")
+    host.leave()
+    assert next(peer.receive(wait=True, timeout=PATIENCE)).envelope.body == "It is up."
