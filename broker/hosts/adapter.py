@@ -44,7 +44,7 @@ class Reports:
 
     def ready(self) -> None:
         """The host can take mail."""
-        self._broker.report("ready", lambda: self._note(is_ready=True))
+        self._broker.report("ready", lambda: self._note(is_ready=True), work=self._work)
 
     def person_typed(self) -> None:
         self._broker.report("typed", lambda: self._note(typed=True))

@@ -41,6 +41,11 @@ class DelegateSession(Protocol):
     conversation: Conversation
     mail: SessionMail
 
+    @property
+    def has_background_work(self) -> bool: ...
+
+    def abort(self) -> None: ...
+
     async def wait_until(self, condition: Callable[[], object], seconds: float) -> None: ...
 
 
@@ -99,7 +104,7 @@ class Assignment:
         self._adopt_unfinished()
         for task in self._record.tasks:
             if task.is_withdrawn:  # Nobody waits for these, whatever we once owed.
-                session.mail.ledger.owed.debts.pop(task.request_id, None)
+                session.mail.ledger.forgive(task.request_id)
         self._report = self._saved_report()
         self._report.session_file = session.file or self._report.session_file
         self._report.exiting = False
@@ -165,7 +170,7 @@ class Assignment:
             self._disarm()
             await self._keep_pane(False)
         has_work = bool(self._requests) or turns.running or turns.waking or turns.wants_a_run
-        if self._auto_exit.run_ended(status, has_work=has_work):
+        if self._auto_exit.run_ended(status, has_work=has_work or session.has_background_work):
             await self._exit(session)
 
     async def _exit(self, session: DelegateSession) -> None:
@@ -231,7 +236,7 @@ class Assignment:
         session, seconds = self._session, self._record.deadline or 0
         if session and session.conversation.turns.running and not session.mail.ledger.unsent:
             self._has_overrun = True
-            session.connection.abort()
+            session.abort()
             await session.wait_until(lambda: not self._has_overrun, _GRACE)
         if session and (ledger := session.mail.ledger).unsent:
             await session.wait_until(lambda: not ledger.unsent, _GRACE)

@@ -50,6 +50,11 @@ class RunKeeper:
         self._path = mailbox.store.own("runs", f"{mailbox.address}.json")
         self._is_stored = False
         self._timer: asyncio.TimerHandle | None = None
+        self._last_status = ""  # Of the last run whose answers have gone.
+
+    @property
+    def has_background_work(self) -> bool:
+        return self._runs.has_work
 
     def calls(self) -> dict[str, Handler]:
         return {
@@ -93,10 +98,13 @@ class RunKeeper:
         self._runs.run = None
         self._store()
 
+    def stop_if_resting(self) -> None:
+        if self._runs.is_resting:
+            self._end_turn("stopped")
+
     def fail(self, reason: str) -> None:
         """End the run, whose turn could not be started."""
-        self._runs.turn_ended("failed", (), reason)
-        self._decide()
+        self._end_turn("failed", error=reason)
 
     def _typed(self) -> None:
         self._conversation.typed()
@@ -122,17 +130,27 @@ class RunKeeper:
         self, status: TurnStatus, steps: Sequence[Step] = (), text: str = "", error: str = ""
     ) -> None:
         """A turn has ended. A host that knows only its last message gives that as `text`."""
+        steps = [*steps, Step("said", text)] if text else steps
+        if scheduled := self._end_turn(status, steps, error):
+            await asyncio.shield(scheduled)
+
+    def _end_turn(
+        self, status: TurnStatus, steps: Sequence[Step] = (), error: str = ""
+    ) -> asyncio.Task[None] | None:
         if self._assignment and (overrun := self._assignment.overrun()):
             status, error = "failed", overrun
-        self._runs.turn_ended(status, [*steps, Step("said", text)] if text else steps, error)
-        if scheduled := self._decide():
-            await asyncio.shield(scheduled)
-        else:
+        self._runs.turn_ended(status, steps, error)
+        if not (scheduled := self._decide()):
             self._conversation.rested()
+        return scheduled
 
     def _background(self, work: list[Work]) -> None:
-        self._runs.work = work
-        self._decide()
+        had_work, self._runs.work = self._runs.has_work, work
+        if self._runs.run:
+            self._decide()
+        elif had_work and not work and self._assignment and self._last_status == "done":
+            # The delegate stayed only for this, and no turn is coming to tell of its end.
+            self._keepalive_tasks.start(self._assignment.run_ended("done"))
 
     def _needs_person(self, needed: bool) -> None:
         if self._assignment:
@@ -159,6 +177,9 @@ class RunKeeper:
 
     def _end_run(self, outcome: Outcome) -> asyncio.Task[None]:
         self._on_end()
+        self._last_status = ""
+        if self._assignment and outcome.afterword:
+            self._mail.tell(self._assignment.parent, outcome.afterword)
         self._mail.settle(outcome.status, outcome.text)
         scheduled = self._keepalive_tasks.start(self._fence.run_settled())
         self._keepalive_tasks.start(self._answer(outcome.status, scheduled))
@@ -174,6 +195,7 @@ class RunKeeper:
             except Refused:
                 continue  # The session was reset. The fence holds until the command has ended.
             await self._mail.send_answers()
+        self._last_status = status
         if self._assignment:
             await self._assignment.run_ended(status)
 

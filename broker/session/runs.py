@@ -26,14 +26,14 @@ _GOING_ON = Work("the interrupted turn", "news")
 class Outcome(NamedTuple):
     status: Status
     text: str
-    is_afterword: bool  # Nobody asked for this run. Work that an earlier one left behind began it.
+    afterword: str = ""  # The same text, if it is news that no request waits for.
 
 
 @dataclass
 class Run:
     """All that is known of a run's ended turns. It is stored, to outlast a broker."""
 
-    is_afterword: bool = False
+    is_afterword: bool = False  # Work that an earlier run left behind began this one.
     answers: list[str] = field(default_factory=list)
     # The last answer, while it may prove to be only a remark such as "I am waiting for the tests."
     remark: str = ""
@@ -103,7 +103,9 @@ class Runs:
             if (end := max(ends, default=now)) > now:
                 return end
         run, self.run = self.run, None
-        return Outcome(*_judge(run, self.work, is_owed), run.is_afterword)
+        status, text = _judge(run, self.work, is_owed)
+        is_news = run.is_afterword and not is_owed and status != "stopped"
+        return Outcome(status, text, text if is_news else "")
 
 
 def _read(steps: Sequence[Step], *, is_whole: bool) -> tuple[list[str], str]:

@@ -151,6 +151,15 @@ class Session:
             self.connection.update(view)
         self._changed.fire()
 
+    @property
+    def has_background_work(self) -> bool:
+        return self._runs.has_background_work
+
+    def abort(self) -> None:
+        """Stop the run. Between its turns, the host has nothing to stop."""
+        self.connection.abort()
+        self._runs.stop_if_resting()
+
     async def wait_until(self, condition: Callable[[], object], seconds: float) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._changed.until(condition), seconds)

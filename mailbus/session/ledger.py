@@ -95,6 +95,12 @@ class ReplyLedger:
         ]
         self._save_without(answered)
 
+    def tell(self, to: str, body: str, hops: int) -> None:
+        """Add a message to what goes out with the answers, as surely as they do."""
+        me, body = self._mailbox.address, text.cut(body, MAX_BODY)
+        self.unsent.append(envelope.compose(me, to, body, kind="message", hops=hops))
+        self.save()
+
     def forget_answered(self) -> None:
         self._save_without(self._drop_answered())
 

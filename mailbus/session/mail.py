@@ -146,6 +146,11 @@ class SessionMail:
         self._try(lambda: self.ledger.settle(status, answer, hops), "record this run's answers")
         self.conversation.settled(stopped=status == "stopped")
 
+    def tell(self, to: str, body: str) -> None:
+        """Record a message, which `send_answers` sends too."""
+        hops = self.conversation.turns.hops
+        self._try(lambda: self.ledger.tell(to, body, hops), "record a message")
+
     async def send_answers(self) -> list[Envelope]:
         """Returns once they are on disk, however long the disk stays full."""
         while True:

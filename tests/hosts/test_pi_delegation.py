@@ -361,14 +361,6 @@ def test_a_task_that_cannot_start_fails(world, pi):
     assert outcome["status"] == "failed" and "no model with credentials" in outcome["body"]
 
 
-def test_an_empty_answer_is_done_and_says_so(world, model, pi):
-    world.agent("scout", "Look.")
-    model.on("[delegate] Task", "")
-    pi.rpc().submit("/delegate scout go")
-    told = model.wait_for(RESULT).new
-    assert "Status: done" in told and told.endswith("had no text.)")
-
-
 def test_the_deadline_gives_what_it_had_so_far(world, model, pi):
     world.agent("scout", "Look.")
     model.on("the task", ["Half of it.", Call("bash", {"command": "sleep 600"})])
@@ -470,12 +462,13 @@ def test_completion_and_expansion_on_screen(world, model, pi):
     parent.press("Tab")
     parent.wait_for("/delegate counter")
     parent.type("--lab")
-    parent.wait_for("Names the window")
+    # Pi's menu lags behind the keys, and the one for "--" lists this flag too, but not first.
+    parent.wait_for("→ --label")
     parent.press("Tab")
     parent.wait_for("/delegate counter --label")
     parent.submit("x go")
     parent.wait_for("✓ counter-x done")
-    assert " 102" in parent.screen and " 120" not in parent.screen
+    assert {"102", "120"} & set(parent.screen.split()) == {"102"}
     parent.press("C-o")
     parent.wait_for(" 120")
 

@@ -1,4 +1,4 @@
-"""The broker's side of the host protocol, against a host that is slow, refuses or talks nonsense."""
+"""The broker's side of the protocol, against a host that is slow, refuses or talks nonsense."""
 
 import itertools
 

@@ -91,10 +91,10 @@ def test_a_server_is_waited_for_once_and_only_while_an_answer_is_owed():
     end = state.decide(0, is_owed=True)
     assert 0 < end <= 25
     assert turn(state, "", work=[SERVER]).decide(5, is_owed=True) == end
-    assert state.decide(end, is_owed=True) == Outcome("done", "Up." + STILL, is_afterword=False)
+    assert state.decide(end, is_owed=True) == Outcome("done", "Up." + STILL)
     assert outcome(turn(state, "Next.", work=[SERVER], prompted=True), end)[1] == "Next." + STILL
     state.work = [NEWS]
-    assert turn(state, "Down.").decide(99, is_owed=False) == Outcome("done", "Down.", True)
+    assert turn(state, "Down.").decide(99, is_owed=False) == Outcome("done", "Down.", "Down.")
     assert outcome(turn(Runs(), "Up.", work=[TERMINAL]))[1].endswith("npm start]")
 
 

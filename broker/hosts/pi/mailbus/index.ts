@@ -11,6 +11,8 @@ import type { Item } from "./transcript.ts";
 import { exitsWhenIdle, Turns } from "./turns.ts";
 
 const COMMAND_MS = 60_000;
+// Pi asks again only at the next key, so giving up on a busy machine leaves no menu at all.
+const COMPLETION_MS = 5_000;
 // Outlives a change of session, which nothing else here does.
 const across = globalThis as { mailbusFarewell?: string };
 
@@ -82,7 +84,7 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
     pi.registerCommand(name, {
       description,
       async getArgumentCompletions(typed) {
-        const choices = await broker.call("complete", { name, typed }, AbortSignal.timeout(1000)).catch(() => []);
+        const choices = await broker.call("complete", { name, typed }, AbortSignal.timeout(COMPLETION_MS)).catch(() => []);
         return choices.length ? choices : null;
       },
       async handler(line, commandCtx) {
