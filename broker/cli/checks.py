@@ -13,6 +13,7 @@ from broker.caller import Caller
 from broker.hosts.findings import Finding, program_finding
 from mailbus import files, history, settings, system, text
 from mailbus.errors import MailbusError, explain
+from mailbus.relay import outbox
 from mailbus.store import Store
 
 _STUCK_SECONDS = 3600
@@ -106,7 +107,7 @@ def _agents(caller: Caller) -> Iterator[Finding]:
 
 def _mail(store: Store) -> Iterator[Finding]:
     findings = [found for address in store.addresses() for found in _stuck(store, address)]
-    if waiting := len(files.names_in(f"{store.outbox}/new")):
+    if waiting := outbox.count_waiting(store):
         fix = "Run `mailbus relay`."
         findings.append(Finding("note", "mail", f"{waiting} wait to go to other nodes", fix))
     yield from findings or [Finding("ok", "mail", "none is stuck")]

@@ -17,6 +17,8 @@ from mailbus.relay.route import Route, wait_out
 from mailbus.relay.tickets import Tickets
 from mailbus.store import Store
 
+_PARK_AFTER = 3.0  # Seconds. A node that is there confirms its mail well before that.
+
 
 class Outbound:
     """It lasts for one connection, and starts from what is on disk."""
@@ -62,6 +64,8 @@ class Outbound:
                 except OSError as error:
                     await wait_out(error, self._warn)
                     continue
+                with suppress(OSError):  # On a full disk, it can as well stay where it is.
+                    self._outbox.park_backlog(_PARK_AFTER)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause):
                         await woken.wait()

@@ -3,7 +3,7 @@
 import shutil
 
 from mailbus.envelope import compose
-from mailbus.relay import frames
+from mailbus.relay import frames, outbox
 from tests.rig.nats import Node, Server
 from tests.rig.world import until
 
@@ -17,7 +17,8 @@ def send_singly(server, node, *bodies, to="inbox@lab"):
 
 
 def unread_once_confirmed(sender, receiver):
-    until(lambda: not sender.own("outbox", "new"), lambda: sender.relay.said + receiver.relay.said)
+    store = sender.mailbox().store
+    until(lambda: not outbox.count_waiting(store), lambda: sender.relay.said + receiver.relay.said)
     return [mail.body for mail, _ in receiver.mailbox("inbox").peek()]
 
 
@@ -87,6 +88,23 @@ def test_a_node_that_is_away_gets_no_copies_and_holds_up_nobody(server):
     assert server.manage("stream_info").state.bytes < 310_000
     desk.relay.kill()
     assert [mail.body[0] for mail in lab.join("inbox").receive("inbox", 3)] == ["a", "b", "c"]
+
+
+def test_a_parked_backlog_outlasts_prune_damage_and_the_store(server):
+    desk, lab = Node(server, "desk"), Node(server, "lab")
+    sender, bodies = desk.mailbox(), [str(number) for number in range(150)]
+    sender.post([sender.draft("inbox@lab", body, kind="message") for body in bodies])
+    desk.join()
+    until(lambda: not desk.own("outbox", "new"), "the backlog to be parked")
+    desk.relay.kill()
+    desk.mailbus("prune", "--older-than=0")
+    desk.own("outbox", "parked")[0].write_text("{")
+    sender.send("inbox@lab", "last")
+    assert outbox.count_waiting(sender.store) == 151
+    server.lose_store()
+    desk.relay.start().wait_for("Moved a bad entry")
+    assert unread_once_confirmed(desk, lab.join("inbox")) == [*bodies[1:], "last"]
+    assert outbox.count_waiting(sender.store) == 0
 
 
 def test_either_root_may_be_wiped_and_rejoin(server, nodes):
