@@ -35,7 +35,7 @@ class Waiter:
         groups: dict[str, list[Request]] = {}
         for request, parent in parents.items():
             groups.setdefault(parent, []).append(request)
-        step = _POLL if len(groups) == 1 else _POLL_AMONG_SEVERAL
+        step = 0.0  # The first look is at once, in case the queue needs taking up.
         while True:
             for parent, requests in groups.items():
                 try:
@@ -47,6 +47,7 @@ class Waiter:
                     self._has_named_silence = True
             if time.monotonic() >= deadline:
                 return None
+            step = _POLL if len(groups) == 1 else _POLL_AMONG_SEVERAL
 
     def collect(self, outcome: Outcome, news: str) -> None:
         """Say that an outcome has been passed on, so that it is not shown again."""

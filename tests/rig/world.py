@@ -156,6 +156,7 @@ class World:
         command = self.bin / "mailbus"
         command.write_text(f"#!{own}/bin/python\nfrom broker.main import main\nmain()")
         command.chmod(0o755)
+        return packages
 
     def brokers(self):
         """The pid of each live broker under this root, by address."""
