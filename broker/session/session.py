@@ -96,7 +96,7 @@ class Session:
             mailbox.store,
             cwd=self._caller.cwd,
             env=self._caller.env,
-            notify=lambda text: self.connection.notify(text, "warning"),
+            notify=self._fence_failed,
             on_change=self.refresh,
         )
         self._host_hooks = HostHooks(services.bus, self.mail, services.scan)
@@ -214,6 +214,11 @@ class Session:
         if self.mail.has_runs:
             self._background_tasks.start(self.conversation.run())
             await asyncio.sleep(0)  # What is due goes out ahead of our answer.
+
+    def _fence_failed(self, notice: str) -> None:
+        self.connection.notify(notice, "warning")
+        if self._assignment:
+            self._assignment.tell_person(notice)
 
     def _filed(self, file: str | None) -> None:
         """The conversation is kept in this file from now on."""
