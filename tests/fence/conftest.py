@@ -39,7 +39,7 @@ class Session(SessionFence):
 class Checkout:
     def __init__(self, world):
         self.world, self.path, self.sessions = world, world.project, []
-        world.run("git", "init", "-q")
+        world.run("git", "init", "-q", "-b", "main")
 
     def set(self, **changes):
         named = {key.replace("_", "-"): value for key, value in changes.items()}

@@ -14,10 +14,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+import msgspec
+
 from broker.rpc import endpoint
-from broker.workspace.fence import arguments
-from broker.workspace.fence.schedule import Process, Schedule
+from broker.workspace.fence import arguments, authorship
+from broker.workspace.fence.schedule import Baseline, Postponed, Process, Schedule
 from broker.workspace.fence.schedule_file import ScheduleFile, identify
+from broker.workspace.git import Git
 from mailbus import files, settings, system, text
 from mailbus.errors import MailbusError, Refused, explain
 
@@ -34,6 +37,7 @@ class Order(NamedTuple):
     workspace: str
     paths: list[str]
     env: dict[str, str]
+    baseline: Baseline
 
 
 def start(order: Order) -> subprocess.Popen[bytes]:
@@ -41,7 +45,7 @@ def start(order: Order) -> subprocess.Popen[bytes]:
     import tempfile
 
     with tempfile.TemporaryFile(dir=order.schedule_file) as file:
-        file.write(files.to_json(order._replace(env=_unmarked(order.env))))
+        file.write(files.to_json(msgspec.to_builtins(order._replace(env=_unmarked(order.env)))))
         file.seek(0)
         return subprocess.Popen(
             endpoint.python_module(__name__),
@@ -71,13 +75,17 @@ class _Runner:
 
     def run(self) -> str:
         """Returns the notice, if there is one to give."""
-        wanted = self._await_turn()
-        failure = self._run_batches() if wanted else ""
+        order, wanted = self._order, self._await_turn()
+        # Another run may have begun a merge while this job was queued.
+        postpone = wanted and authorship.is_mid_operation(Git(order.workspace, order.env))
+        failure = self._run_batches() if wanted and not postpone else ""
         ended = system.divide_file_times()
         with self._schedule_file.change_blocking() as schedule:
             if job := schedule.job_of(os.getpid()):
                 schedule.finish(job, ended)
                 schedule.last_failure = failure
+            if postpone:
+                schedule.postponed.append(Postponed(order.baseline, order.paths, order.paths))
         return " ".join([failure, *self._warnings]).strip()
 
     def _schedule(self) -> Schedule:
@@ -162,7 +170,7 @@ def _await_exit(process: Process, patience: float | None = None) -> None:
 
 if __name__ == "__main__":
     try:
-        told = _Runner(Order(*json.loads(sys.stdin.buffer.read()))).run()
+        told = _Runner(msgspec.convert(json.loads(sys.stdin.buffer.read()), Order)).run()
     except (MailbusError, OSError) as error:
         told = f"post-edit could not finish: {explain(error)}"
     with suppress(BrokenPipeError):

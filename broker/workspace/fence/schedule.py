@@ -46,12 +46,34 @@ class Run:
 
 
 @dataclass
+class Baseline:
+    """What git had when a run began."""
+
+    since: int
+    head: str | None = None
+    reflog: list[str] = field(default_factory=list)  # The newest entries of HEAD's.
+    branch_tips: list[str] = field(default_factory=list)  # Kept only where there is no reflog.
+    stashes: list[str] = field(default_factory=list)
+    dirty: dict[str, str] = field(default_factory=dict)  # The blob of each uncommitted file.
+
+
+@dataclass
+class Postponed:
+    """A run's changes that wait for git to finish a merge or the like, and are judged then."""
+
+    baseline: Baseline
+    paths: list[str]
+    written: list[str]  # Files that the agent wrote, though no commit may come to show it.
+
+
+@dataclass
 class Schedule:
     """The first job is the active one. The fence is open when there is none."""
 
     jobs: list[FenceJob] = field(default_factory=list)
     runs: dict[str, Run] = field(default_factory=dict)
     last_failure: str = ""
+    postponed: list[Postponed] = field(default_factory=list)
 
     @property
     def active(self) -> FenceJob | None:

@@ -6,14 +6,15 @@ import signal
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from subprocess import Popen
 from typing import TYPE_CHECKING, Any
 
 from broker.workspace.fence import control
-from broker.workspace.fence.schedule import FenceJob, Run, Schedule
+from broker.workspace.fence.schedule import Baseline, FenceJob, Run, Schedule
 from broker.workspace.fence.schedule_file import ScheduleFile, identify
+from broker.workspace.git import Git
 from mailbus import settings, system
 from mailbus.errors import MailbusError, Refused, explain
 from mailbus.processes import process_exit
@@ -21,9 +22,12 @@ from mailbus.store import Store
 
 if TYPE_CHECKING:
     from broker.workspace.fence.changes import Changes
+    from broker.workspace.fence.findings import Findings
 
 # Each of the host's events looks as well, so this delays only what an idle session shows.
 _LOOK_EVERY = 1.0
+# Past this a run goes ahead, and an uncommitted file that it then stashes may count as edited.
+_BASELINE_PATIENCE = 2.0
 
 
 @dataclass(eq=False)
@@ -34,6 +38,7 @@ class _LiveRun:
     edited: set[str] = field(default_factory=set)
     abandoned: bool = False
     is_published: bool = False
+    baseline: asyncio.Task[Baseline] | None = None
 
 
 class SessionFence:
@@ -79,6 +84,10 @@ class SessionFence:
     def _schedule_file(self) -> ScheduleFile:
         return ScheduleFile.of(self._store, self.workspace, self._notify)
 
+    @cached_property
+    def _git(self) -> Git:
+        return Git(self.workspace, self._env)
+
     def start(self) -> None:
         """Follow the settings and the checkout from now on. The watch is set up in a thread."""
         self._timer = asyncio.get_running_loop().call_later(_LOOK_EVERY, self.start)
@@ -89,6 +98,8 @@ class SessionFence:
         self._look()
         if self._run is None:
             self._begin_run()
+        if self._run and self._run.baseline:
+            await asyncio.wait([self._run.baseline], timeout=_BASELINE_PATIENCE)
 
     def tool_called(self, *, read_only: bool) -> None:
         if self._run and not read_only:
@@ -225,7 +236,7 @@ class SessionFence:
         self._spawn(asyncio.to_thread(self._changes.prepare), self._background_tasks)
         if self._run:
             self._changes.record(True)
-            self._publish(self._run)
+            self._track(self._run)
 
     def _stop_watching(self) -> None:
         if self._changes:
@@ -238,7 +249,14 @@ class SessionFence:
         if self._changes:
             self._changes.record(True)
         self._run = _LiveRun(system.divide_file_times() if self._changes else time.time_ns())
-        self._publish(self._run)
+        if self._changes:
+            self._track(self._run)
+
+    def _track(self, run: _LiveRun) -> None:
+        from broker.workspace.fence.authorship import take_baseline
+
+        run.baseline = asyncio.create_task(asyncio.to_thread(take_baseline, self._git, run.since))
+        self._publish(run)
 
     def _abandon_run(self) -> None:
         run, self._run = self._run, None
@@ -272,39 +290,51 @@ class SessionFence:
             await asyncio.shield(task)
 
     async def _schedule(self, run: _LiveRun, changes: "Changes") -> None:
+        from broker.workspace.fence.findings import gather
+
         with self._reporting("post-edit did not run: "):
-            if run.may_write:
+            if run.may_write and run.baseline:
                 now = system.divide_file_times()
-                changed = await asyncio.to_thread(changes.since, run.since)
-                edited = await asyncio.to_thread(changes.usable, sorted(run.edited))
-                if changed or edited:
-                    await self._enqueue(run, edited, changed, now)
+                baseline, postponed = await run.baseline, self._schedule_file.read().postponed
+                found = await asyncio.to_thread(
+                    gather, changes, self._git, baseline, run.edited, postponed
+                )
+                if found.changed or found.edited or found.taken_up:
+                    async with self._change_now() as schedule:
+                        if self._settings.post_edit and not run.abandoned:
+                            rounds = self._take_files(schedule, run, found)
+                            self._enqueue(schedule, rounds, baseline, now)
                 self._last_complaint = ""
         self._withdraw(run)
         self._show()
 
-    async def _enqueue(
-        self, run: _LiveRun, edited: list[str], changed: Mapping[str, tuple[int, int]], now: int
-    ) -> None:
-        from broker.workspace.fence import arguments, runner
+    def _take_files(self, schedule: Schedule, run: _LiveRun, found: "Findings") -> dict[str, int]:
+        """End the run in the schedule. Returns the files for the command, with their rounds."""
+        from broker.workspace.fence import arguments
 
-        async with self._change_now() as schedule:
-            command, globs = self._settings.post_edit, self._settings.post_edit_files
-            if run.abandoned or not command:
-                return
-            shared = schedule.runs.pop(run.name, None) or Run(identify(os.getpid()), run.since)
-            shared.edited = edited
-            owed = schedule.settle(self._name, shared, changed)
-            rounds = {path: owed[path] for path in owed if arguments.matches(path, globs)}
-            if not rounds:
-                return
-            order = runner.Order(
-                self._schedule_file.folder, command, self.workspace, list(rounds), self._env
-            )
-            process = runner.start(order)
-            job = FenceJob(self._name, command, len(rounds), identify(process.pid), rounds=rounds)
-            schedule.enqueue(job, now)
-        run.is_published = False
+        shared = schedule.runs.pop(run.name, None) or Run(identify(os.getpid()), run.since)
+        shared.edited, run.is_published = sorted(found.edited), False
+        schedule.postponed = [one for one in schedule.postponed if one not in found.taken_up]
+        owed = schedule.settle(self._name, shared, found.changed)
+        if later := found.to_postpone:
+            schedule.postponed.append(replace(later, paths=sorted({*later.paths, *owed})))
+            return {}
+        globs = self._settings.post_edit_files
+        return {path: owed[path] for path in owed if arguments.matches(path, globs)}
+
+    def _enqueue(
+        self, schedule: Schedule, rounds: dict[str, int], baseline: Baseline, now: int
+    ) -> None:
+        from broker.workspace.fence import runner
+
+        if not rounds:
+            return
+        folder, command = self._schedule_file.folder, self._settings.post_edit
+        process = runner.start(
+            runner.Order(folder, command, self.workspace, list(rounds), self._env, baseline)
+        )
+        job = FenceJob(self._name, command, len(rounds), identify(process.pid), rounds=rounds)
+        schedule.enqueue(job, now)
         self._spawn(self._follow(process, job), self._runners)
 
     @asynccontextmanager

@@ -1,11 +1,11 @@
 """The part of a workspace whose changes count. Paths are relative to its top."""
 
 import os
-import subprocess
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache
 from pathlib import PurePath
 
-from mailbus import text
+from broker.workspace.git import Git
 from mailbus.errors import Refused
 
 
@@ -14,7 +14,7 @@ class Tree:
 
     def __init__(self, top: str, env: Mapping[str, str], mail_root: str) -> None:
         self.top = top
-        self._env = env
+        self._git = Git(top, env)
         self._mail_root = os.path.relpath(os.path.realpath(mail_root), top)
 
     def walk(self, before_listing: Callable[[str], None]) -> Iterator[str]:
@@ -22,7 +22,7 @@ class Tree:
 
         Going level by level asks git once a level, and never enters an ignored folder.
         """
-        level, forced = [""], self._forced()
+        level, forced = [""], cache(self._forced)
         while level:
             below = []
             for folder in level:
@@ -38,9 +38,9 @@ class Tree:
             level = self._counted(below, forced)
 
     def counted(self, paths: Collection[str]) -> list[str]:
-        return self._counted(paths, self._forced()) if paths else []
+        return self._counted(paths, self._forced)
 
-    def _counted(self, paths: Collection[str], forced: set[str]) -> list[str]:
+    def _counted(self, paths: Collection[str], forced: Callable[[], set[str]]) -> list[str]:
         inside = [
             path
             for path in paths
@@ -51,13 +51,15 @@ class Tree:
             return []
         # With the index, git would search all of it for each path. The ./ keeps out its :magic.
         question = [f"./{path}" for path in inside]
-        answer = self._git("check-ignore", "--no-index", "--stdin", paths=question)
-        ignored = {path.removeprefix("./") for path in answer} - forced
+        answer = self._ask("check-ignore", "--no-index", "--stdin", paths=question)
+        ignored = {path.removeprefix("./") for path in answer}
+        if ignored:  # Asking what is forced is slow, as it matches every tracked file.
+            ignored -= forced()
         return [path for path in inside if path not in ignored]
 
     def _forced(self) -> set[str]:
         """Files that git tracks although a pattern ignores them, and their folders."""
-        tracked = self._git("ls-files", "--cached", "--ignored", "--exclude-standard")
+        tracked = self._ask("ls-files", "--cached", "--ignored", "--exclude-standard")
         return {*tracked, *(str(folder) for path in tracked for folder in PurePath(path).parents)}
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
@@ -66,17 +68,11 @@ class Tree:
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return []
 
-    def _git(self, *arguments: str, paths: Collection[str] = ()) -> list[str]:
-        if not os.path.exists(f"{self.top}/.git"):
+    def _ask(self, *arguments: str, paths: Collection[str] = ()) -> list[str]:
+        if not self._git.is_checkout:
             return []
-        git = subprocess.run(
-            ["git", *arguments, "-z"],
-            input=os.fsencode("".join(f"{path}\0" for path in paths)),
-            capture_output=True,
-            cwd=self.top,
-            env=self._env,
-        )
-        if git.returncode not in (0, 1):  # 1 is for "none is ignored".
-            complaint = text.one_line(os.fsdecode(git.stderr), 320)
-            raise Refused(f"git cannot say which files it ignores: {complaint}")
-        return os.fsdecode(git.stdout).split("\0")[:-1]
+        listed = "".join(f"{path}\0" for path in paths)
+        try:
+            return self._git.fields(*arguments, input=listed, fine=(0, 1))  # 1: none is ignored.
+        except Refused as refusal:
+            raise Refused(f"git cannot say which files it ignores. {refusal}") from None

@@ -1,0 +1,140 @@
+"""Asking git about one checkout, so that the answers do not depend on the user's settings."""
+
+import os
+import re
+import subprocess
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, Self
+
+from mailbus import text
+from mailbus.errors import Refused
+
+PATIENCE = 300.0
+_PATHS_AT_ONCE = 500
+# These would point git at another repository, as they do inside a hook, or change what it prints.
+_MISLEADING = re.compile(
+    r"GIT_(DIR|COMMON_DIR|WORK_TREE|IMPLICIT_WORK_TREE|INDEX_FILE|PREFIX|NAMESPACE|CONFIG"
+    r"|OBJECT_DIRECTORY|QUARANTINE_PATH|REFLOG_ACTION|\w+_PATHSPECS|TRACE\w*)"
+)
+_SETTINGS = (
+    "color.ui=false",
+    "core.checkStat=default",
+    "core.fsmonitor=false",
+    "core.ignoreStat=false",
+    "core.trustctime=true",
+    "core.untrackedCache=false",
+    "i18n.logOutputEncoding=UTF-8",
+    "log.showSignature=false",
+    "status.showUntrackedFiles=all",  # As a setting, it also reaches submodules.
+)
+_ONLY_MOVES = re.compile(
+    r"$|(checkout|reset|clone|branch)\b|[^:]*\((start|finish|abort|reset)\):|.*: fast-forward$",
+    re.IGNORECASE,
+)
+
+
+class Move(NamedTuple):
+    """One entry of a reflog."""
+
+    commit: str
+    time: str
+    message: str
+
+    @property
+    def made_its_commit(self) -> bool:
+        return not _ONLY_MOVES.match(self.message)
+
+
+def environment(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not _MISLEADING.fullmatch(name)}
+
+
+class Git:
+    """Every method blocks, and raises Refused if git fails. Paths are relative to the top."""
+
+    def __init__(self, top: str, env: Mapping[str, str]) -> None:
+        self.top = top
+        # Otherwise a look could hold the index's lock just as an agent's own git needs it.
+        self._env = environment(env) | {"GIT_OPTIONAL_LOCKS": "0"}
+
+    @property
+    def is_checkout(self) -> bool:
+        return os.path.exists(f"{self.top}/.git")
+
+    @property
+    def own_folder(self) -> str:
+        """Where the index and HEAD are. In a linked worktree, `.git` is a file that names it."""
+        path = f"{self.top}/.git"
+        if not os.path.isfile(path):
+            return path
+        with open(path, "rb") as file:
+            named = os.fsdecode(file.read()).removeprefix("gitdir: ").rstrip("\r\n")
+        return os.path.join(self.top, named)
+
+    def with_index(self, path: str) -> Self:
+        other = type(self)(self.top, self._env)
+        other._env["GIT_INDEX_FILE"] = path
+        return other
+
+    def run(self, *args: str, input: str = "", fine: Collection[int] = (0,)) -> str:
+        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+        try:
+            done = subprocess.run(
+                ["git", *settings, *args],
+                input=os.fsencode(input),
+                capture_output=True,
+                cwd=self.top,
+                env=self._env,
+                timeout=PATIENCE,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise Refused(f"git {args[0]} could not be run: {error}") from None
+        if done.returncode not in fine:
+            raise Refused(f"git {args[0]} failed: {text.one_line(os.fsdecode(done.stderr), 320)}")
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+    def fields(
+        self, command: str, *args: str, input: str = "", fine: Collection[int] = (0,)
+    ) -> list[str]:
+        """The answer of a command that takes `-z`."""
+        return self.run(command, "-z", *args, input=input, fine=fine).split("\0")[:-1]
+
+    def fields_about(self, paths: list[str], *args: str, input: str = "") -> list[str]:
+        """`fields`, for any number of paths."""
+        found = []
+        for start in range(0, len(paths), _PATHS_AT_ONCE):
+            some = [f":(literal){path}" for path in paths[start : start + _PATHS_AT_ONCE]]
+            found += self.fields(*args, "--", *some, input=input)
+        return found
+
+    def commits(self, *args: str, input: str = "") -> list[str]:
+        """What `rev-list` finds. A name that does not exist is passed over."""
+        return self.run("rev-list", "--ignore-missing", "--stdin", *args, "--", input=input).split()
+
+    def commit(self, name: str) -> str | None:
+        return next(iter(self.commits("--no-walk", name)), None)
+
+    def reflog(self, ref: str, limit: int = -1) -> list[Move]:
+        """The newest first."""
+        options = ("-g", f"--max-count={limit}", "--date=unix", "--format=%H %gd %gs")
+        entries = self.fields("log", "--ignore-missing", *options, ref, "--")
+        return [Move(*entry.split(" ", 2)) for entry in entries]
+
+    def status(self, *options: str) -> dict[str, str]:
+        """The two letters of each file that differs from HEAD, in the index or on disk."""
+        entries = self.fields("status", "--porcelain", "--no-renames", *options)
+        return {entry[3:]: entry[:2] for entry in entries if not entry.startswith("#")}
+
+    def unwatched(self) -> list[str]:
+        """The files that `status` passes over, as assume-unchanged or skip-worktree."""
+        entries = self.fields("ls-files", "-v")
+        return [entry[2:] for entry in entries if entry[0] == "S" or entry[0].islower()]
+
+    def blobs(self, paths: list[str], *options: str) -> dict[str, str]:
+        """The name that git would give each file's content, less those that it cannot read."""
+        found: dict[str, str] = {}
+        while some := paths[:_PATHS_AT_ONCE]:
+            names = self.run("hash-object", *options, "--", *some, fine=(0, 128)).split()
+            found.update(zip(some, names, strict=False))
+            paths = paths[min(len(names) + 1, len(some)) :]  # git stops at an unreadable file.
+        return found
