@@ -30,7 +30,7 @@ def test_two_delegates_edit_one_file_apart(world, git):
     for name, outcome in zip(("one", "two"), outcomes, strict=True):
         assert outcome["body"] == f"{outcome['worktree']}/src\n"
         assert Path(outcome["worktree"], "src/file.txt").read_text() == name
-        assert outcome["changes"] == "M\tsrc/file.txt\n?\tsrc/new.txt"
+        assert outcome["changes"] == "M\tsrc/file.txt (uncommitted)\n?\tsrc/new.txt (uncommitted)"
     assert (world.project / "src/file.txt").read_text() == "original\n"
     assert "has changes" in world.mailbus("close", outcomes[0]["id"]).stderr
     world.mailbus("prune", "--older-than", "0")
