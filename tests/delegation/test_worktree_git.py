@@ -271,3 +271,16 @@ def test_a_failing_hook_at_a_resume_spares_the_branch(made):
     hook.unlink()
     made.resume()
     assert made.work("true") == COMMITTED
+
+
+def test_one_that_plain_git_made_is_resumed_and_closed_too(repository):
+    tree = repository.tree
+    repository.sh(f"git worktree add -b job {tree.path} {tree.base}; rm -r {tree.path}")
+    repository.resume()
+    assert repository.close()
+    repository.assert_nothing_is_left()
+
+
+def test_a_sparse_checkouts_absent_files_are_no_change(made):
+    assert made.work("git sparse-checkout set --no-cone .gitignore; ! test -e a.txt") == []
+    assert made.close()

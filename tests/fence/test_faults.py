@@ -11,7 +11,7 @@ import pytest
 
 from broker.workspace.fence import control
 from broker.workspace.fence.schedule_file import ScheduleFile
-from mailbus import files
+from mailbus import files, system
 from mailbus.store import Store
 from tests.fence.conftest import in_loop
 from tests.fence.test_waits import holding
@@ -122,3 +122,14 @@ async def test_a_job_does_not_carry_its_delegates_mark(checkout, formatter, monk
     for pid in (held.pid, schedule_file(checkout).read().active.runner.pid):
         environment = psutil.Process(pid).environ()
         assert "PATH" in environment and "MAILBUS_DELEGATION" not in environment
+
+
+def test_a_schedule_of_the_first_release_opens(checkout):
+    me = [os.getpid(), system.start_time(os.getpid())]
+    job = {"session": "s", "command": "fmt", "file_count": 2, "runner": me, "shell": None}
+    run = {"owner": me, "since": 1, "edited": ["a"], "job_spans": [[2, 3]], "handed_over": {}}
+    record = {"version": 1, "jobs": [job], "runs": {"r": run}, "last_failure": ""}
+    files.replace(f"{schedule_file(checkout).folder}/schedule.json", files.to_json(record))
+    Path(schedule_file(checkout).flag).touch()
+    assert checkout.status().items() >= {"state": "running", "files": 2}.items()
+    assert schedule_file(checkout).read().runs["r"].edited == ["a"]
