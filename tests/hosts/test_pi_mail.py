@@ -401,7 +401,7 @@ def test_a_bad_entry_and_a_recreated_inbox(world, pi, peer):
 
 
 def test_a_delegate_is_told_which_mail_is_its_parents_and_which_the_persons(world, model, pi):
-    world.agent("scout", host="pi", auto_exit=False)
+    world.agent("scout", "You scout.", host="pi", auto_exit=False)
     delegate = world.delegate("scout", "the task", "--as", "boss")["id"]
     model.wait_for("the task")
     for sender, who in {"boss": "your parent, boss", "user": "the person you work for"}.items():
