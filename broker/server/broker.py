@@ -157,7 +157,7 @@ class Broker:
         return await result if inspect.isawaitable(result) else result
 
     async def _attach(self, peer: wire.Peer, hello: dict[str, Any]) -> object:
-        if hello.pop("address") != self._mailbox.address:
+        if self._mailbox.store.spelling(str(hello.pop("address"))) != self._mailbox.address:
             raise Refused("This is another session's broker.")
         if self._session and self._session.pid == hello["pid"]:
             self._session.connection.peer.close()  # The same host, reloaded.
