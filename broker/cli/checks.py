@@ -1,7 +1,10 @@
 """Checks of everything that mailbus depends on. Each finding comes with its fix."""
 
+import asyncio
 import fcntl
 import os
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +16,7 @@ from broker.caller import Caller
 from broker.hosts.findings import Finding, program_finding
 from mailbus import files, history, settings, system, text
 from mailbus.errors import MailbusError, explain
+from mailbus.processes import process_exit
 from mailbus.relay import outbox
 from mailbus.store import Store
 
@@ -24,6 +28,7 @@ _OTHER_ROOT = "Set MAILBUS_ROOT to a folder of your own on a local disk."
 
 def examine(caller: Caller, root: str | None) -> list[Finding]:
     checks: list[tuple[str, Callable[[], Iterable[Finding]]]] = [
+        ("python", _python),
         ("tmux", partial(_tmux, caller)),
         *(
             (name, partial(hosts.part(name, "installation").examine, caller))
@@ -34,6 +39,7 @@ def examine(caller: Caller, root: str | None) -> list[Finding]:
         ("settings", partial(_settings, caller)),
         ("agents", partial(_agents, caller)),
         ("mail", lambda: _mail(Store(root))),
+        ("records", lambda: _damaged(Store(root))),
     ]
     with ThreadPoolExecutor(len(checks)) as pool:
         return [finding for found in pool.map(_run, checks) for finding in found]
@@ -45,6 +51,32 @@ def _run(check: tuple[str, Callable[[], Iterable[Finding]]]) -> list[Finding]:
         return list(findings())
     except (MailbusError, OSError) as error:
         return [Finding("fault", subject, explain(error), "Mend that, and run this again.")]
+
+
+def _python() -> Iterator[Finding]:
+    python = f"{sys.version.split()[0]} at {sys.executable}"
+    try:
+        asyncio.run(asyncio.wait_for(_follow_a_process(), 30))
+    except Exception as error:  # A build of Python may lack anything, and fails in its own way.
+        problem = f"{python} cannot start and follow a process, so delegation fails: {error!r}"
+        yield Finding("fault", "python", problem, "Install mailbus with another build of Python.")
+    else:
+        yield Finding("ok", "python", f"{python} starts and follows processes")
+
+
+async def _follow_a_process() -> None:
+    """As for a delegate: it is detached, loads mailbus by itself, and is awaited by its pid."""
+    command = [sys.executable, "-E", "-P", "-c", "import broker, sys; sys.stdin.read()"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stderr=pipe, start_new_session=True) as process:
+        assert process.stdin
+        started = system.start_time(process.pid)
+        asyncio.get_running_loop().call_soon(process.stdin.close)
+        await process_exit(process.pid, started)
+        if not process.stdin.closed:
+            raise MailbusError("a live process was taken for dead")
+        if process.wait():
+            raise MailbusError("it cannot import mailbus without PYTHONPATH")
 
 
 def _tmux(caller: Caller) -> Iterator[Finding]:
@@ -111,6 +143,13 @@ def _mail(store: Store) -> Iterator[Finding]:
         fix = "Run `mailbus relay`."
         findings.append(Finding("note", "mail", f"{waiting} wait to go to other nodes", fix))
     yield from findings or [Finding("ok", "mail", "none is stuck")]
+
+
+def _damaged(store: Store) -> Iterator[Finding]:
+    folder = store.own("damaged")
+    fix = "All else goes on without it. Take from it what you need, and delete it."
+    for name in sorted(files.names_in(folder)):
+        yield Finding("fault", "records", f"{folder}/{name} was damaged, and set aside", fix)
 
 
 def _stuck(store: Store, address: str) -> Iterator[Finding]:

@@ -14,8 +14,9 @@ _MARKS = {"ok": "✓", "note": "·", "fault": "✗"}
 @common.root_option
 @common.json_option
 def doctor(root: str | None, as_json: bool) -> None:
-    """Check tmux, the hosts, the root, settings, agents and mail.
+    """Check Python, tmux, the hosts, the root, settings and mail.
 
+    Each host is started with scratch settings, to see that it loads mailbus. No model is asked.
     Each finding comes with its fix. The exit code is 1 if there is a fault.
     """
     from broker.cli.checks import examine

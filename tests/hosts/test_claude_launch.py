@@ -9,6 +9,7 @@ from broker.caller import Caller
 from broker.hosts.claude import configuration, models
 from mailbus.errors import Refused
 from tests.rig.claude import Claude
+from tests.rig.model import Call
 
 
 @pytest.fixture
@@ -77,8 +78,10 @@ def test_our_flags_switch_off_nothing_of_the_users(world, model, claude):
     hooks = {"SessionStart": hook("user-hook")}
     claude.settings(outputStyle="terse", permissions=permissions, hooks=hooks)
     world.agent("scout", "The scout's role.", host="claude", exclude_tools="Write")
+    model.on("[delegate] Task", Call("Bash", {"command": "echo looked"}))
     world.mailbus("delegate", "scout", "go", "--wait")
-    request = model.seen("[delegate] Task")[0]
+    # Claude Code adds the output style to a mod's turn only after its first tool call.
+    request = model.requests[-1]
     for text in ("user's memory", "user's style", "scout's role", "plugin-hook", "user-hook"):
         assert text in request.system + request.text
     assert "Read" in request.tools and not {"WebFetch", "Write"} & set(request.tools)

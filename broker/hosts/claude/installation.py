@@ -4,6 +4,7 @@ import os
 import shutil
 
 from broker.caller import Caller
+from broker.hosts import trial
 from broker.hosts.claude import configuration, plugin, program
 from broker.hosts.findings import Finding, program_finding
 from mailbus.errors import Refused
@@ -37,18 +38,31 @@ def uninstall(caller: Caller) -> list[str]:
 
 def examine(caller: Caller) -> list[Finding]:
     found, folder = _program(caller), _folder(caller)
-    if found.level == "note":
+    if found.level != "ok":
         return [found]
     fix = "Run `mailbus install claude`."
     if ban := configuration.ban(caller, by_flag=True):
-        state = Finding("fault", "claude", *ban)
-    elif plugin.is_current(folder):
+        return [found, Finding("fault", "claude", *ban), *_faults_in_settings(caller)]
+    if plugin.is_current(folder):
         state = Finding("ok", "claude", "loads mailbus in every session")
     elif _is_ours(folder):
         state = Finding("fault", "claude", f"{folder} is from another copy of mailbus", fix)
     else:
         state = Finding("note", "claude", "loads mailbus only under `mailbus run claude`", fix)
-    return [found, state, *_faults_in_settings(caller)]
+    return [found, trial.finding(caller, "claude", _trial), state, *_faults_in_settings(caller)]
+
+
+def _trial(caller: Caller, model_url: str) -> trial.Trial:
+    claude = [caller.require("claude", program.MISSING)]
+    args = ["--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"]
+    command, env = program.with_mailbus(claude, args, caller.env)
+    env |= {
+        "CLAUDE_CONFIG_DIR": caller.path("claude"),
+        "ANTHROPIC_BASE_URL": model_url,
+        "ANTHROPIC_API_KEY": "none",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    return trial.Trial(command, env)
 
 
 def _program(caller: Caller) -> Finding:

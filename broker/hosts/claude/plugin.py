@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from hashlib import blake2b
 
+from broker.hosts import moved
 from broker.rpc import endpoint
 from mailbus import files
 
@@ -18,6 +19,7 @@ _CLIENT = f"{os.path.dirname(os.path.dirname(__file__))}/client"
 def contents() -> dict[str, bytes]:
     """Each file by its path. The manifest is last, so that half a copy is no plugin."""
     commands = {name: endpoint.python_module(f"{__package__}.{name}") for name in ("pipe", "gate")}
+    commands["pipe"] = moved.guarded(commands["pipe"], moved.complaint("claude"), on_stderr=True)
     manifest = {"name": NAME, "description": "Mail and delegation between coding agents"}
     return {
         **_copies(_CLIENT, "hooks/client"),

@@ -1,7 +1,9 @@
 """Giving every Codex session the tools: one MCP server in Codex's config.toml."""
 
 import asyncio
+import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from broker.caller import Caller
+from broker.hosts import moved, trial
 from broker.hosts.codex import probe, program, threads
 from broker.hosts.findings import Finding, program_finding
 from mailbus import files
@@ -33,7 +36,7 @@ def install(caller: Caller) -> list[str]:
         raise Refused(f"{path} has another MCP server named mailbus. Rename or remove it first.")
     if _is_current(before):
         return [f"Codex has mailbus's tools already, through {path}.", _LIMIT]
-    wanted = threads.mcp_server() | {"env_vars": _VARIABLES}
+    wanted = _wanted()
     if before:  # The user's own changes to it stay.
         config["mcp_servers"]["mailbus"].update(command=wanted["command"], args=wanted["args"])
     else:
@@ -78,7 +81,33 @@ def examine(caller: Caller) -> list[Finding]:
         state = Finding("fault", "codex", f"{_path(caller)} has another copy of mailbus", _INSTALL)
     else:
         state = Finding("note", "codex", "has mailbus only under `mailbus run codex`", _INSTALL)
-    return [found, state]
+    return [found, trial.finding(caller, "codex", _trial), state]
+
+
+def _trial(caller: Caller, model_url: str) -> trial.Trial:
+    codex, env = caller.require("codex", program.MISSING), {"CODEX_HOME": caller.path("codex")}
+    config = {
+        "model": "none",
+        "model_provider": "none",
+        "model_providers": {"none": {"name": "none", "base_url": model_url}},
+        "projects": {caller.cwd: {"trust_level": "trusted"}},
+        "check_for_update_on_startup": False,
+        "analytics": {"enabled": False},
+        "features": {"plugins": False},
+    }
+    _write(f"{env['CODEX_HOME']}/config.toml", config)
+    asyncio.run(probe.check_hooks(replace(caller, env=caller.env | env), codex))
+    command, _ = program.with_mailbus([codex], ["--cd", caller.cwd])
+    return trial.Trial(command, env | {"TERM": "xterm"}, needs_terminal=True)
+
+
+def _wanted() -> dict[str, Any]:
+    """Codex shows the error with which a server answers its first request."""
+    entry = threads.mcp_server()
+    error = {"code": -32603, "message": moved.complaint("codex")}
+    refusal = json.dumps({"jsonrpc": "2.0", "id": 0, "error": error})
+    command, *args = moved.guarded([entry["command"], *entry["args"]], refusal, on_stderr=False)
+    return entry | {"command": command, "args": args, "env_vars": _VARIABLES}
 
 
 def _path(caller: Caller) -> str:
@@ -115,4 +144,4 @@ def _is_ours(entry: dict[str, Any]) -> bool:
 
 
 def _is_current(entry: dict[str, Any]) -> bool:
-    return all(entry.get(key) == threads.mcp_server()[key] for key in ("command", "args"))
+    return all(entry.get(key) == _wanted()[key] for key in ("command", "args"))

@@ -4,14 +4,33 @@ import json
 import os
 import sys
 from contextlib import suppress
+from string import Template
 
 from broker.caller import Caller
+from broker.hosts import moved, trial
 from broker.hosts.findings import Finding, program_finding
 from broker.hosts.pi import program
 from mailbus import files
 from mailbus.errors import Refused
 
 _FIRST_LINE = "// Written by `mailbus install pi`. `mailbus uninstall pi` removes it.\n"
+# Pi refuses to start if an extension's import fails, so this one looks first.
+_LOADER = Template("""\
+import { existsSync } from "node:fs";
+
+export default async function (pi: any) {
+  if ($needed.every((path) => existsSync(path))) {
+    return (await import($extension)).default(pi, $python);
+  }
+  const copies = { loaded: false };
+  pi.events.emit("mailbus:loading", copies);
+  if (copies.loaded) return;
+  const complaint = $complaint;
+  pi.on("session_start", (_event: any, ctx: any) =>
+    ctx.hasUI ? ctx.ui.notify(complaint, "warning") : console.error(complaint),
+  );
+}
+""")
 _RIVALS = ("pi-squire", "pi-session-mail")
 
 
@@ -39,23 +58,33 @@ def uninstall(caller: Caller) -> list[str]:
 
 def examine(caller: Caller) -> list[Finding]:
     found = program_finding(caller, "pi", program.OLDEST, program.HOW_TO_GET)
-    if found.level == "note":
+    if found.level != "ok":
         return [found]
     installed, fix = _installed(caller), "Run `mailbus install pi`."
     if installed == _loader():
         state = Finding("ok", "pi", "loads mailbus in every session")
     elif installed:
-        state = Finding("fault", "pi", f"{_path(caller)} loads another copy of mailbus", fix)
+        state = Finding("fault", "pi", f"{_path(caller)} is from another copy of mailbus", fix)
     else:
         state = Finding("note", "pi", "loads mailbus only under `mailbus run pi`", fix)
-    return [found, state, *_clashes(caller)]
+    return [found, trial.finding(caller, "pi", _trial), state, *_clashes(caller)]
 
 
 def _loader() -> str:
-    return (
-        f"{_FIRST_LINE}import mailbus from {json.dumps(program.EXTENSION)};\n\n"
-        f"export default (pi: any) => mailbus(pi, {json.dumps(sys.executable)});\n"
+    return _FIRST_LINE + _LOADER.substitute(
+        needed=json.dumps(moved.NEEDED),
+        extension=json.dumps(program.EXTENSION),
+        python=json.dumps(sys.executable),
+        complaint=json.dumps(moved.complaint("pi")),
     )
+
+
+def _trial(caller: Caller, _model_url: str) -> trial.Trial:
+    pi = [caller.require("pi", program.MISSING)]
+    command, env = program.with_mailbus(pi, ["--mode", "rpc", "--no-approve"])
+    env |= {"PI_OFFLINE": "1", "PI_SKIP_VERSION_CHECK": "1", "PI_TELEMETRY": "0"}
+    env |= dict.fromkeys(("PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR"), caller.path("pi"))
+    return trial.Trial(command, env)
 
 
 def _path(caller: Caller) -> str:

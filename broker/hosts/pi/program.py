@@ -12,10 +12,8 @@ _HERE = os.path.dirname(__file__)
 EXTENSION = f"{_HERE}/mailbus/index.ts"
 PROBE = f"{_HERE}/mailbus/probe.ts"
 KEY = f"{_HERE}/mailbus/key.ts"
-OUR_EXTENSIONS = (
-    "/hosts/pi/mailbus/index.ts",
-    "/hosts/pi/mailbus/key.ts",
-)  # In any copy of mailbus.
+# How the paths of ours end, in any copy of mailbus.
+OUR_EXTENSIONS = ("/hosts/pi/mailbus/index.ts", "/hosts/pi/mailbus/key.ts")
 OLDEST = (1, 0, 3)
 HOW_TO_GET = "Get it with: npm install -g @earendil-works/pi-coding-agent"
 MISSING = f"Pi is not on PATH. {HOW_TO_GET}"
