@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass, field
 from typing import Any
 
+from broker.power import Power
 from mailbus import settings
 from mailbus.errors import Refused
 
@@ -19,6 +20,7 @@ class Caller:
     model: str | None = None
     thinking: str | None = None
     workspace: str | None = None  # A sandboxed parent's delegates must work inside this.
+    power: Power = field(default_factory=Power)  # The session's, also for that session's shell.
     facts: dict[str, Any] = field(default_factory=dict)  # For its own host's eyes only.
 
     @property

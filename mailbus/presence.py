@@ -3,9 +3,10 @@
 import json
 import os
 import time
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mailbus import files, sandbox, system
+from mailbus import envelope, files, sandbox, system
 from mailbus.records import RecordKind
 from mailbus.store import Store
 
@@ -21,6 +22,7 @@ class Presence(NamedTuple):
     waiting_on: tuple[str, ...] = ()
     hops: int = 0
     only_to: str = ""  # The one address that it may write to, if it is confined.
+    power: Mapping[str, Any] = {}  # Its limits, in the broker's terms.
 
 
 # Only for writing. Other providers write these files too, with no version, and keep their own.
@@ -40,6 +42,7 @@ def publish(store: Store, presence: Presence) -> None:
         "waitingOnAll": presence.waiting_on,
         "hops": presence.hops,
         "onlyTo": presence.only_to,
+        "power": presence.power,
         "updated": time.strftime("%FT%T.000Z", time.gmtime()),
     }
     _RECORD.write(_path(store, presence.address), fields, durable=False)
@@ -64,6 +67,26 @@ def of(store: Store, address: str) -> Presence | None:
 def everyone(store: Store) -> list[Presence]:
     names = sorted(files.names_in(f"{store.root}/running"))
     return [found for name in names if (found := of(store, os.path.splitext(name)[0]))]
+
+
+def around(store: Store) -> Presence | None:
+    """The session whose shell this process runs in, whichever address or root it acts with."""
+    stores = [store]
+    if (inherited := os.environ.get("MAILBUS_ROOT")) and inherited != store.root:
+        stores.append(Store(inherited))
+    named = os.environ.get("MAILBUS_ADDRESS") or os.environ.get(
+        os.environ.get("MAILBUS_ADDRESS_FROM", ""), ""
+    )
+    for one in stores:
+        if envelope.is_address(named) and (session := of(one, named)):
+            return session
+    by_pid = {session.pid: session for one in stores for session in everyone(one)}
+    pid = os.getppid()
+    while by_pid and pid > 1:
+        if pid in by_pid:
+            return by_pid[pid]
+        pid = system.parent_of(pid)
+    return None
 
 
 def waits_for(store: Store, start: str, goal: str) -> bool:
@@ -96,6 +119,7 @@ def _parse(address: str, fields: dict[str, Any]) -> Presence:
         (waiting_on,) if isinstance(waiting_on, str) else tuple(waiting_on),
         int(fields.get("hops") or 0),
         str(fields.get("onlyTo") or ""),
+        dict(fields.get("power") or {}),
     )
 
 

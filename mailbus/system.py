@@ -29,6 +29,13 @@ if sys.platform == "darwin":
                 return time.asctime(time.gmtime(process.create_time()))
         return None
 
+    def parent_of(pid: int) -> int:
+        import psutil
+
+        with suppress(psutil.Error):
+            return psutil.Process(pid).ppid()
+        return 0
+
     def exit_descriptor(pid: int) -> int:
         queue = select.kqueue()
         exited = select.kevent(pid, select.KQ_FILTER_PROC, select.KQ_EV_ADD, select.KQ_NOTE_EXIT)
@@ -83,6 +90,10 @@ else:
         """The processes of a group that still run. Signal 0 would count unreaped ones too."""
         pids = map(int, filter(str.isdigit, os.listdir("/proc")))
         return [pid for pid in pids if (fields := _live_status(pid)) and int(fields[2]) == group]
+
+    def parent_of(pid: int) -> int:
+        """0 if the process has ended."""
+        return int(fields[1]) if (fields := _live_status(pid)) else 0
 
     def _live_status(pid: int) -> list[bytes] | None:
         try:

@@ -3,14 +3,16 @@
 import os
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from broker.power import Power
 from mailbus.errors import Refused, explain, suggest
 from mailbus.tools import read_boolean
 
 MAX_FILE = 1024 * 1024
+MODEL_ALIASES = ("fable", "opus", "sonnet", "haiku")
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,23 @@ class Agent:
     tools: tuple[str, ...] | None = None
     exclude_tools: tuple[str, ...] | None = None
     command: tuple[str, ...] | None = None
+    names_host: bool = False  # The file chooses its host, which is otherwise only the usual one.
+    worktree: bool = False
+    # Keys that only some hosts can apply, under their documented spellings, with JSON values.
+    # A host that does not list one in its `keys` refuses the launch.
+    host_keys: dict[str, Any] = field(default_factory=dict)
+    risks: tuple[str, ...] = ()  # The keys by which it can run a program or loosens permissions.
+    files: tuple[str, ...] = ()  # Other files that those keys name, which trust must cover too.
+    notices: tuple[str, ...] = ()  # For the person, such as a tool that was left out.
+    power: Power = field(default_factory=Power)  # What its host holds it to, once confined.
 
     @property
     def is_restricted(self) -> bool:
         return self.tools is not None or bool(self.exclude_tools)
+
+
+class NoSuchAlias(Refused):
+    """The model is an alias such as `sonnet`, and this host has no such model."""
 
 
 def load(name: str, path: str, usual_host: str, hosts: tuple[str, ...]) -> Agent:

@@ -14,6 +14,7 @@ from mailbus.errors import Refused, suggest
 
 class AgentHost(Protocol):
     name: str
+    keys: tuple[str, ...]
 
     def agent_folder(self, caller: Caller) -> str | None: ...
     def review(self, agent: Agent, caller: Caller) -> Agent: ...

@@ -88,6 +88,7 @@ class Planner:
         if asked.worktree:
             path = self._store.own("worktrees", key)
             tree, cwd = await worktree.plan(asked.worktree, path, caller)
+        agent = self._hosts.get(agent.host).confine(agent, caller.power, cwd, caller)
         delegation = structs.replace(
             blank,
             host=agent.host,
@@ -99,6 +100,8 @@ class Planner:
             tools=agent.tools,
             exclude_tools=agent.exclude_tools or None,
             command=agent.command,
+            host_keys=agent.host_keys,
+            power=agent.power,
             deadline=asked.deadline,
             worktree=tree,
         )
@@ -110,11 +113,7 @@ class Planner:
         if tree := delegation.worktree:
             folder = os.path.join(tree.repository, os.path.relpath(folder, tree.path))
         is_trusted = caller.trusted and os.path.realpath(folder) == os.path.realpath(caller.cwd)
-        return Limits(
-            caller.host if is_trusted else None,
-            sandboxed=caller.workspace is not None,
-            read_only=bool(caller.host and self._hosts.get(caller.host).is_read_only(caller)),
-        )
+        return Limits(caller.host if is_trusted else None)
 
     async def check_can_take_up(self, delegation: Delegation, caller: Caller) -> None:
         """The agent is the stored one, so a file that has been edited since changes nothing."""
@@ -128,6 +127,7 @@ class Planner:
             tools=delegation.tools,
             exclude_tools=delegation.exclude_tools,
             command=delegation.command,
+            host_keys=delegation.host_keys,
         )
         await self._hosts.get(delegation.host).check_credentials(agent, caller)
 

@@ -1,10 +1,11 @@
 """What is known of a delegation. These are frozen, and only `machine` makes one from another."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from broker.placements.place import Place, Remote
+from broker.power import Power
 from broker.workspace.worktree import Worktree
 from mailbus.relay.names import pool_node
 
@@ -14,19 +15,15 @@ ResultStatus = Literal["done", "stopped", "failed"]
 
 
 class Limits(Struct, frozen=True):
-    """The power of whoever gave a task. It binds the launch, whoever carries that out."""
+    """What whoever gave a task allowed its launch. It binds whoever carries that out."""
 
     trusted_by: str | None = None  # The host whose user trusts the delegate's folder.
-    sandboxed: bool = False
-    read_only: bool = False
     parent_only: bool = False  # The parent's session has limits that only it can apply again.
 
     def __and__(self, other: "Limits") -> "Limits":
         """The narrower of each."""
         return Limits(
             self.trusted_by if self.trusted_by == other.trusted_by else None,
-            self.sandboxed or other.sandboxed,
-            self.read_only or other.read_only,
             self.parent_only or other.parent_only,
         )
 
@@ -131,6 +128,8 @@ class Delegation(Struct, frozen=True):
     tools: tuple[str, ...] | None = None
     exclude_tools: tuple[str, ...] | None = None
     command: tuple[str, ...] | None = None
+    host_keys: dict[str, Any] = {}
+    power: Power = Power()  # What its host holds it to, at every launch.
     deadline: float | None = None
     worktree: Worktree | None = None
     pool: str | None = None

@@ -6,18 +6,26 @@ from broker.agents.agent import Agent
 from broker.caller import Caller
 from broker.delegation.spec import LaunchSpec
 from broker.placements import launcher
+from broker.power import Power
 from broker.rpc.wire import Peer
 from broker.session.connection import HostConnection
 
 # Our own tools, which an agent's restriction may name on any host.
 MAIL_TOOLS = tuple(f"session_mail_{verb}" for verb in ("list", "send", "ask", "reply"))
-PARENTS_TOOLS = ("delegate", "delegation_status", "delegation_close", "delegation_resume")
+PARENTS_TOOLS = (
+    "delegate",
+    "delegation_status",
+    "delegation_close",
+    "delegation_resume",
+    "delegation_agents",
+)
 
 
 class Host(ABC):
     name: str
     has_session = True  # It holds a conversation, and attaches to a broker of its own.
     hides_drafts = False  # Its adapter cannot see a line that a person has half typed.
+    keys: tuple[str, ...] = ()  # Those of an agent's `host_keys` that it applies.
     identity_variables: tuple[str, ...] = ()
 
     def agent_folder(self, caller: Caller) -> str | None:
@@ -36,9 +44,13 @@ class Host(ABC):
         """Refuse a caller who could not run an agent that another caller has queued."""
         await self.check(agent, caller)
 
-    def is_read_only(self, caller: Caller) -> bool:
-        """Whether a parent on this host may only read."""
-        return False
+    def confine(self, agent: Agent, parent: Power, cwd: str, caller: Caller) -> Agent:
+        """Hold a checked agent to as many of a parent's limits as this host can enforce in `cwd`.
+
+        Returns the agent with narrower tools and keys, and with `power` saying what really holds,
+        the file's own limits included. It refuses nothing: `broker.power` judges what is left.
+        """
+        return agent
 
     @abstractmethod
     def command(self, spec: LaunchSpec, caller: Caller) -> tuple[list[str], dict[str, str]]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from msgspec import structs
 
 from broker.caller import Caller
 from broker.delegation.spec import Launch
+from broker.power import Power
 from broker.rpc import typed
 from broker.rpc.wire import Peer
 from broker.session.protocol import CannotStart, Entry, Level, View
@@ -45,7 +47,17 @@ class HostConnection:
 
     async def caller(self) -> Caller:
         """The session as a parent, as it stands now."""
-        return replace(await self._insist("describe", Caller), host=self.host)
+        return self.with_power(await self._insist("describe", Caller))
+
+    def with_power(self, described: Caller) -> Caller:
+        caller = replace(described, host=self.host)
+        return replace(caller, power=self.power_of(caller))
+
+    def power_of(self, caller: Caller) -> Power:
+        """What the session may do by itself, from the facts that its adapter has given."""
+        if caller.workspace and not caller.power.sandbox:
+            return structs.replace(caller.power, sandbox=os.path.realpath(caller.workspace))
+        return caller.power
 
     async def emit_inbound(self, mail: list[hooks.Inbound]) -> None:
         """For a host with hooks of its own."""

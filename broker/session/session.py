@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import msgspec
+
 from broker.background import Signal, Tasks
 from broker.caller import Caller
 from broker.delegation.parent import ParentSide
@@ -66,7 +68,7 @@ class Session:
         self._mailbox = mailbox = services.mailbox
         self._parent, self._assignment = services.parent, services.assignment
         self._keepalive_tasks = services.keepalive_tasks
-        self._caller = typed.convert(caller | {"host": host}, Caller, "The caller of attach")
+        self._caller = connection.with_power(typed.convert(caller, Caller, "The caller of attach"))
         self._background_tasks = Tasks(mailbox.warn)
         self._changed = Signal()
         self._is_being_replaced = False
@@ -80,7 +82,7 @@ class Session:
             name,
             host or "",
             self._caller.cwd,
-        )._replace(only_to=only_to)
+        )._replace(only_to=only_to, power=msgspec.to_builtins(self._caller.power))
         self.conversation = Conversation(self, self.refresh)
         self.mail = SessionMail(
             services.provider,
@@ -186,6 +188,7 @@ class Session:
         return {
             "ready": self._ready,
             "renamed": self.mail.rename,
+            "described": self._described,
             "filed": self._filed,
             "stored": self._stored,
             "offer_again": self.mail.offer_again,
@@ -214,6 +217,10 @@ class Session:
         if self.mail.has_runs:
             self._background_tasks.start(self.conversation.run())
             await asyncio.sleep(0)  # What is due goes out ahead of our answer.
+
+    def _described(self, caller: Caller) -> None:
+        """Its power may have changed. Its shell, and those that it mails, read that from disk."""
+        self.mail.set_power(msgspec.to_builtins(self.connection.with_power(caller).power))
 
     def _fence_failed(self, notice: str) -> None:
         self.connection.notify(notice, "warning")

@@ -123,6 +123,10 @@ class SessionMail:
         self._me = self._me._replace(name=name)
         self.publish()
 
+    def set_power(self, power: dict[str, object]) -> None:
+        self._me = self._me._replace(power=power)
+        self.publish()
+
     def publish(self) -> None:
         """Tell other sessions, and commands run from this one's shell, how it stands."""
         turns = self.conversation.turns

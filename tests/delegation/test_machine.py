@@ -218,6 +218,6 @@ def test_a_deadline_ends_everything_but_a_window_that_a_person_holds():
 
 
 def test_limits_only_ever_narrow():
-    trusting, confined = Limits(trusted_by="pi"), Limits(sandboxed=True, read_only=True)
+    trusting, confined = Limits(trusted_by="pi"), Limits(parent_only=True)
     assert trusting & confined == confined & trusting == confined
     assert trusting & trusting == trusting

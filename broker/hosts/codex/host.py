@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from broker.agents.agent import Agent
@@ -9,6 +10,7 @@ from broker.caller import Caller
 from broker.delegation.spec import LaunchSpec
 from broker.hosts.base import Host
 from broker.hosts.codex import program, tools
+from broker.power import Power
 from mailbus.errors import Refused, suggest
 
 
@@ -41,8 +43,9 @@ class CodexHost(Host):
                 raise Refused(f"{agent.model} has no level {agent.thinking}. It has {known}.")
         return agent
 
-    def is_read_only(self, caller: Caller) -> bool:
-        return caller.facts.get("sandbox") == "readOnly"
+    def confine(self, agent: Agent, parent: Power, cwd: str, caller: Caller) -> Agent:
+        read_only = caller.facts.get("sandbox") == "readOnly"
+        return replace(agent, power=Power(read_only, sandbox=parent.sandbox and cwd))
 
     def command(self, spec: LaunchSpec, caller: Caller) -> tuple[list[str], dict[str, str]]:
         from broker.hosts.codex import threads
@@ -58,8 +61,10 @@ class CodexHost(Host):
         if delegation.model:
             args.append(f"--model={delegation.model}")
         env = {"CODEX_HOME": program.home(caller)} if caller.env.get("CODEX_HOME") else {}
-        if spec.limits.sandboxed:
-            env[threads.SANDBOX_LIMIT] = "read-only" if spec.limits.read_only else "workspace-write"
+        if delegation.power.sandbox:
+            env[threads.SANDBOX_LIMIT] = (
+                "read-only" if delegation.power.read_only else "workspace-write"
+            )
         return args, env
 
     def wrap(self, args: list[str]) -> list[str]:
