@@ -10,7 +10,7 @@ from broker import hosts
 def main() -> None:
     match sys.argv[1:]:
         # Loading click would add a tenth to the start of every session.
-        case ["run", host, *args] if host in hosts.PROGRAMS:
+        case ["run", host, *args] if host in hosts.PROGRAMS and not _may_be_sandboxed():
             run_host(host, args)
         case _:
             # Imports make no garbage, and looking for it there costs a short command a tenth.
@@ -20,6 +20,11 @@ def main() -> None:
             gc.freeze()
             gc.enable()
             cli.main()
+
+
+def _may_be_sandboxed() -> bool:
+    """A hint that costs no import. The command group makes sure, and refuses."""
+    return "SANDBOX_RUNTIME" in os.environ or "CODEX_THREAD_ID" in os.environ
 
 
 def run_host(host: str, args: list[str]) -> None:

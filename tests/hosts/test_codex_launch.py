@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 import pytest
 from hypothesis import given
@@ -50,6 +51,21 @@ def test_our_hooks_need_no_flag_and_leave_the_users_own(world, model, codex):
     ask(terminal, model, "one")
     assert (world.path / "ran").exists() and "does not run mailbus" not in terminal.screen
     assert arguments.share(["-m", "m2", "hello"]).server == []
+
+
+def test_a_codex_that_does_not_take_our_hooks_runs_no_restricted_agent(world, model, codex):
+    real = (world.bin / "codex").resolve()
+    (world.bin / "codex").unlink()
+    spoil = "import sys\nfor line in sys.stdin: print(line.replace('sha256:', 'other:'), end='')"
+    (world.bin / "codex").write_text(
+        f'#!/bin/sh\n[ "$1" = app-server ] || exec {real} "$@"\n'
+        f'{sys.executable} -u -c "{spoil}" | {real} "$@"'
+    )
+    (world.bin / "codex").chmod(0o755)
+    assert "does not run mailbus's hooks" in world.mailbus("doctor", code=1).stdout
+    world.agent("scout", "Look.", host="codex", exclude_tools="edit")
+    world.mailbus("delegate", "scout", "go", "--wait", code=3)
+    assert not model.requests
 
 
 @pytest.mark.parametrize(

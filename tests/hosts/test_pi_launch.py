@@ -10,6 +10,7 @@ import pytest
 from broker import hosts
 from broker.agents.agent import Agent
 from broker.caller import Caller
+from broker.hosts.pi import inheritance, program
 from mailbus.errors import Refused
 from tests.rig.model import Call
 from tests.rig.pi import Pi
@@ -102,3 +103,13 @@ def test_a_queued_task_is_not_for_a_pi_with_no_usable_model(world, pi):
     with pytest.raises(Refused, match="no credentials"):
         asyncio.run(hosts.get("pi").check_credentials(agent, caller))
     assert not [path for path in pi.folder.glob("sessions/**/*") if path.is_file()]
+
+
+def test_no_password_and_no_other_providers_key_is_passed_on(world):
+    public = ["npm:a@1", "git:github.com/a/b", "ssh://git@host/a", "builtin:mcp"]
+    private = ["https://token@host/a", "git:https://me:secret@host/a", "ssh://me:secret@host/a"]
+    key = {"provider": "local", "key": "made-up"}
+    facts = {"program": ["/bin/sh"], "extensions": [program.EXTENSION, *public, *private]}
+    caller = Caller(os.getcwd(), world.env, host="pi", facts=facts | {"api_key": key})
+    start = inheritance.start_for(caller, "local-too/m1")
+    assert start.command[2::2] == public and not start.env and not start.is_like_caller

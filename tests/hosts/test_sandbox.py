@@ -38,8 +38,8 @@ def test_in_codexs_sandbox(world, model, network):
 
 def test_claude_codes_sandbox_is_known_by_its_variables(world):
     sandboxed = {"CLAUDECODE": "1", "SANDBOX_RUNTIME": "1"}
-    for command in ("prune", "status", "fence"):
-        assert WAY_OUT in world.mailbus(command, env=sandboxed, code=1).stderr
+    for command in ("prune", "status", "fence", "run pi"):
+        assert WAY_OUT in world.mailbus(*command.split(), env=sandboxed, code=1).stderr
     Mailbox("bob").create()
     world.mailbus("send", "bob", "the root can be written", env=sandboxed)
     for outside in ({"CLAUDECODE": "1"}, {"SANDBOX_RUNTIME": "1"}, {"CODEX_THREAD_ID": "a"}):

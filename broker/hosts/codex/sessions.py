@@ -102,11 +102,9 @@ class Sessions:
                 return
             one = session or self._new(result["thread"]["id"])
             trusted = threads.is_trusted(config, result["cwd"])
-            self._give_thread(one, result, trusted, slot, is_resumed=bool(resumed))
+            self._give_thread(one, result, trusted, slot, has_hooks, is_resumed=bool(resumed))
             for remark in remarks:
                 one.notify(remark)
-            if has_hooks:
-                self._tasks.start(self._confirm_hooks(one, result["thread"]["id"]))
 
         return opened
 
@@ -180,7 +178,14 @@ class Sessions:
         )
 
     def _give_thread(
-        self, session: Session, opened: Json, trusted: bool, slot: str | None, *, is_resumed: bool
+        self,
+        session: Session,
+        opened: Json,
+        trusted: bool,
+        slot: str | None,
+        has_hooks: bool,
+        *,
+        is_resumed: bool,
     ) -> None:
         if session in self._open:
             self._open.remove(session)
@@ -197,6 +202,8 @@ class Sessions:
         self._expected, self._is_at_dialog = None, False
 
         async def begin() -> None:
+            if has_hooks:
+                await self._confirm_hooks(session, turns.thread_id)
             if is_resumed:
                 await turns.recall()
             elif session.delegation:
