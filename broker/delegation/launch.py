@@ -109,9 +109,7 @@ class Planner:
 
     def limits_of(self, caller: Caller, delegation: Delegation) -> Limits:
         """A parent's trust covers its own folder, and that folder in a worktree."""
-        folder = delegation.cwd
-        if tree := delegation.worktree:
-            folder = os.path.join(tree.repository, os.path.relpath(folder, tree.path))
+        folder = delegation.origin
         is_trusted = caller.trusted and os.path.realpath(folder) == os.path.realpath(caller.cwd)
         return Limits(caller.host if is_trusted else None)
 

@@ -1,5 +1,6 @@
 """What is known of a delegation. These are frozen, and only `machine` makes one from another."""
 
+import os
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -169,6 +170,13 @@ class Delegation(Struct, frozen=True):
     @property
     def address(self) -> str:
         return f"{self.id}@{self.node or pool_node(self.pool)}" if self.pool else self.id
+
+    @property
+    def origin(self) -> str:
+        """Its folder, or with a worktree the same folder in the checkout that this came from."""
+        if tree := self.worktree:
+            return os.path.join(tree.repository, os.path.relpath(self.cwd, tree.path))
+        return self.cwd
 
     @property
     def is_restricted(self) -> bool:

@@ -49,6 +49,14 @@ def test_the_users_addition_to_the_prompt_applies_by_pis_rules(world, model, pi)
         assert system.index(f"The {applies}'s addition.") < system.index("The scout's role.")
         assert f"The {other}'s addition." not in system
 
+    world.run("git", "init", "-q")
+    world.run("git", "add", ".")
+    world.run("git", "-c", "user.name=a", "-c", "user.email=a@b", "commit", "-qm", "first")
+    model.on("start one", Call("delegate", {"agent": "scout", "task": "apart", "worktree": "w"}))
+    pi.print("--approve", "start one")
+    [request] = [one for one in model.seen(TASK) if "worktrees" in one.system]
+    assert "The project's addition." in request.system
+
 
 def test_a_provider_from_the_parents_command_line_works(world, model, pi):
     (world.project / "extra.ts").write_text(PROVIDER % model.url)

@@ -65,7 +65,9 @@ class PiHost(Host):
             args = ["--session-id", delegation.id]
         is_trusted = spec.limits.trusted_by == self.name
         args += ["--name", delegation.name, "--approve" if is_trusted else "--no-approve"]
-        for path in (*_users_addition(caller, delegation.cwd, is_trusted), spec.prompt_file):
+        # A worktree may not have been made yet.
+        folder = delegation.cwd if os.path.isdir(delegation.cwd) else delegation.origin
+        for path in (*_users_addition(caller, folder, is_trusted), spec.prompt_file):
             args += ["--append-system-prompt", path]
         chosen = {
             "--model": delegation.model,
