@@ -91,30 +91,6 @@ def test_a_persons_server_does_not_keep_a_session_busy(world, model, claude):
     session.wait_until_idle()
 
 
-def test_a_subagents_end_is_not_the_result(world, model, claude):
-    model.on("the job", Call("Agent", {"description": "look", "prompt": "the errand"}))
-    gate = model.on("the errand", Gate("From the subagent."))
-    model.on("Async agent launched", "Not yet.")
-    model.on("From the subagent.", "The real answer.")
-    status = world.delegate("scout", "the job")
-    claude.window(status["id"], world.tmux.windows()[status["name"]]).wait_for("Not yet.")
-    gate.open()
-    assert world.outcome(status["id"])["body"] == "The real answer."
-
-
-def test_the_deadline_ends_a_task(world, model, claude):
-    model.on("the job", Gate())
-    outcome = world.outcome(world.delegate("scout", "the job", "--deadline", 4)["id"])
-    assert outcome["status"] == "failed" and "deadline" in outcome["body"]
-
-
-def test_a_failure_keeps_what_had_been_said(world, model, claude):
-    model.on("the job", ["Half way.", Call("Bash", {"command": "echo STEP-$((1+1))"})])
-    model.on("STEP-2", claude.failure("quota exhausted"))
-    body = world.outcome(world.delegate("scout", "the job")["id"])["body"]
-    assert "quota exhausted" in body and body.endswith("Half way.")
-
-
 def test_stopped_background_work_holds_no_result(world, model, claude):
     def stop(request):
         return Call("TaskStop", {"task_id": re.search(r"with ID: (\w+)", request.new)[1]})
@@ -425,16 +401,6 @@ def test_a_queued_task_starts_after_its_parent_has_quit(world, claude, held):
     until(lambda: not parent.presence, "the parent to quit")
     first.finish()
     assert held.started().task == "the second"
-
-
-def test_a_broker_killed_in_a_run_loses_no_result(world, model, claude):
-    gate = model.on("the job", Gate("Still here."))
-    status = world.delegate("scout", "the job")
-    gate.reached()
-    world.kill_broker(status["id"])
-    gate.open()
-    assert world.outcome(status["id"])["body"] == "Still here."
-    assert len(model.requests) == 1
 
 
 def test_queued_mail_is_shown_once_across_a_brokers_death_and_a_reload(world, model, claude):

@@ -84,19 +84,6 @@ def test_mail_that_comes_with_the_final_answer_does_not_replace_it(world, model,
     model.wait_for("by the way")
 
 
-def test_the_result_waits_for_a_subagent(world, model, codex):
-    model.on("the job", Call("multi_agent_v1::spawn_agent", {"message": "a side errand"}))
-    gate = model.on("a side errand", Gate(codex.write_file("errand.txt", "run")))
-    model.on("agent_id", lambda _: gate.reached() or "Left it to a subagent.")
-    status = world.delegate("scout", "the job")
-    window = codex.window(status["id"], until(lambda: world.tmux.windows().get(status["name"])))
-    window.wait_for("Left it to a subagent.")
-    assert world.status(status["id"])["activity"] == "working"
-    gate.open()
-    assert world.outcome(status["id"])["body"] == "Left it to a subagent."
-    assert (world.project / "errand.txt").read_text() == "run"
-
-
 def test_the_result_waits_for_a_goal(world, model, codex):
     answers = iter(
         [
@@ -108,17 +95,6 @@ def test_the_result_waits_for_a_goal(world, model, codex):
     )
     model.on("", lambda _: next(answers))
     assert world.mailbus("delegate", "scout", "the job", "--wait").stdout == "All done.\n"
-
-
-def test_a_delegate_answers_though_its_broker_dies_mid_run(world, model, codex):
-    gate = model.on("the job", Gate("Still here."))
-    status = world.delegate("scout", "the job")
-    gate.reached()
-    world.kill_broker(status["id"])
-    gate.open()
-    assert world.outcome(status["id"])["body"] == "Still here."
-    until(lambda: not world.tmux.windows(), "auto-exit")
-    assert len(model.requests) == 1
 
 
 def test_an_untrusted_folder_is_left_to_a_person(world, model, codex):
@@ -139,12 +115,6 @@ def test_a_worktree_has_its_repositorys_trust(world, model, codex):
     status = world.delegate("scout", "the job", "--worktree", "side")
     assert "made.txt" in world.outcome(status["id"])["changes"]
     assert status["id"] not in (codex.folder / "config.toml").read_text()
-
-
-def test_a_task_that_the_model_is_still_at_ends_at_its_deadline(world, model, codex):
-    model.on("the job", Gate())
-    outcome = world.outcome(world.delegate("scout", "the job", "--deadline", 4)["id"])
-    assert outcome["status"] == "failed" and "deadline" in outcome["body"]
 
 
 def test_the_address_outlasts_compact_clear_and_resume_but_not_new(world, model, codex):
@@ -214,18 +184,18 @@ def test_a_command_in_the_shell_counts_as_the_session(world, model, codex):
     assert mail["from"] == session.address
 
 
-@pytest.mark.parametrize("how", ["pane", "relay", "app-server"])
+@pytest.mark.parametrize("how", ["pane", "proxy", "app-server"])
 def test_nothing_is_left_behind(world, model, codex, how):
     gate = model.on("get busy", Gate())
     session = codex.terminal("get busy")
     gate.reached()
-    relay, broker = world.tmux.pid(session.pane), world.brokers()[session.address]
-    processes = {pid: system.start_time(pid) for pid in descendants(relay) if pid != broker}
+    proxy, broker = world.tmux.pid(session.pane), world.brokers()[session.address]
+    processes = {pid: system.start_time(pid) for pid in descendants(proxy) if pid != broker}
     assert len(processes) >= 3  # The screen, the app-server and the MCP server.
     if how == "pane":
         world.tmux("kill-pane", "-t", session.pane)
     else:
-        os.kill(relay if how == "relay" else app_server_among(processes), signal.SIGKILL)
+        os.kill(proxy if how == "proxy" else app_server_among(processes), signal.SIGKILL)
     until(lambda: not any(system.is_running(*one) for one in processes.items()), "all to end")
     assert not list(codex.folder.glob("app-server-*/*.sock"))
 

@@ -8,14 +8,18 @@ import pytest
 
 from broker import hosts
 from tests.rig.formatter import MARK, Formatter
-from tests.rig.model import Gate
-from tests.rig.world import until
+from tests.rig.model import Cut, Gate
+from tests.rig.world import PATIENCE, until
 
 RESULT = "[delegate] Result from"
 
 
+def rig(name):
+    return getattr(import_module(f"tests.rig.{name}"), name.title())
+
+
 def install(name, world, model):
-    return getattr(import_module(f"tests.rig.{name}"), name.title())(world, model)
+    return rig(name)(world, model)
 
 
 @pytest.fixture(params=hosts.PROGRAMS)
@@ -41,12 +45,117 @@ def test_done(world, model, host):
 
 
 def test_failed(world, model, host):
-    model.on("the job", host.failure("quota exhausted"))
+    model.on("the job", ["Half way.", host.shell("echo STEP-$((1+1))")])
+    model.on("STEP-2", host.failure("quota exhausted"))
     status = world.delegate("scout", "the job")
     outcome = world.outcome(status["id"])
     assert outcome["status"] == "failed"
-    assert "quota exhausted" in outcome["body"]
+    assert "quota exhausted" in outcome["body"] and outcome["body"].endswith("Half way.")
     assert outcome["stays"] and status["name"] in world.tmux.windows()
+
+
+def test_a_blank_final_message_is_no_answer(world, model, host):
+    model.on("", " ")
+    outcome = world.outcome(world.delegate("scout", "the job")["id"])
+    assert outcome["status"] == "failed" and "no answer" in outcome["body"]
+
+
+def test_an_answer_that_reaches_the_output_limit_is_whole_or_fails(world, model, host):
+    model.on("the job", Cut("The begin"))
+    model.on(
+        "Output token limit", lambda r: "dle." if "the mid" in r.text else Cut("ning, the mid")
+    )
+    outcome = world.outcome(world.delegate("scout", "the job")["id"])
+    if len(model.requests) > 1:  # The host went on by itself.
+        assert (outcome["status"], outcome["body"]) == ("done", "The beginning, the middle.")
+    else:
+        assert outcome["status"] == "failed" and outcome["body"].endswith("The begin")
+
+
+def test_a_stop_hook_adds_to_the_report(world, model, host):
+    host.block_the_first_stop("Run the LINTER.")
+    model.on("the job", "The report.")
+    model.on("LINTER", ["Linting.", host.shell("echo STEP-$((1+1))")])
+    model.on("STEP-2", "Lint is clean.")
+    outcome = world.outcome(world.delegate("scout", "the job")["id"])
+    assert (outcome["status"], outcome["body"]) == ("done", "The report.\n\nLint is clean.")
+
+
+def with_a_helper_at_work(world, model, host, *options):
+    """A delegate that has ended its turn, and the gate that holds its helper's model."""
+    gate, start = Gate("The FINDINGS."), host.background_helper("the ERRAND")
+    is_helper = lambda request: "the job" not in request.text  # noqa: E731
+
+    def answer(request):
+        if is_helper(request):
+            return gate
+        if "the job" in request.new:
+            return start
+        return "It found them." if "FINDINGS" in request.new else "I am waiting for my helper."
+
+    model.on("", answer)
+    status = world.delegate("scout", "the job", *options)
+    until(lambda: status["name"] in world.tmux.windows(), "its window")
+    window_of(world, host, status).wait_for("I am waiting")
+    until(lambda: list(world.root.glob(".mailbus/runs/*.json")), "the end of its turn")
+    return status, gate
+
+
+def test_a_run_lasts_until_its_helpers_have_reported_even_if_its_broker_dies(world, model, host):
+    status, gate = with_a_helper_at_work(world, model, host)
+    gate.reached()
+    assert world.status(status["id"])["activity"] == "working"
+    world.kill_broker(status["id"])
+    gate.open()
+    outcome = world.outcome(status["id"])
+    expected = "It found them." if host.wakes_for_helpers else "I am waiting for my helper."
+    assert (outcome["status"], outcome["body"]) == ("done", expected)
+    until(lambda: not world.tmux.windows(), "auto-exit")
+
+
+@pytest.mark.parametrize(
+    "host", [name for name in hosts.PROGRAMS if rig(name).has_background_commands], indirect=True
+)
+def test_a_server_holds_no_result_and_keeps_its_delegate(world, model, host):
+    os.mkfifo(pipe := world.project / "pipe")
+    world.at_exit(lambda: os.close(os.open(pipe, os.O_RDWR)))
+    model.on("", "It is serving.")
+    model.on("the job", host.background_command("cat pipe"))
+    model.on("<task-notification>", "The server has ended.")
+    status = world.delegate("scout", "the job")
+    outcome = world.outcome(status["id"])
+    answer, _, note = outcome["body"].partition("\n\n")
+    assert (outcome["status"], answer) == ("done", "It is serving.")
+    assert "Still running" in note and "cat pipe" in note
+    world.wait_for_activity(status["id"], "idle")
+    assert world.mailbus("send", status["id"], "there?", "--wait", "--as", "peer").stdout
+    with open(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK), "w") as still_read:
+        still_read.write("stop")
+    if host.wakes_for_helpers:
+        [mail] = world.json("scan", "--wait", "--timeout", PATIENCE)
+        assert (mail["from"], mail["kind"]) == (status["id"], "message")
+        assert mail["body"] == "The server has ended."
+    until(lambda: not world.tmux.windows(), "auto-exit")
+    assert world.json("scan") == []
+
+
+def test_the_deadline_gives_what_it_had_so_far(world, model, host):
+    model.on("the job", ["Half of it.", host.shell("echo STEP-$((1+1))")])
+    model.on("STEP-2", Gate())
+    outcome = world.outcome(world.delegate("scout", "the job", "--deadline", 10)["id"])
+    assert outcome["status"] == "failed"
+    assert "deadline" in outcome["body"] and "Half of it." in outcome["body"]
+
+
+def test_a_broker_killed_in_a_run_loses_no_result(world, model, host):
+    gate = model.on("the job", Gate("Still here."))
+    status = world.delegate("scout", "the job")
+    gate.reached()
+    world.kill_broker(status["id"])
+    gate.open()
+    assert world.outcome(status["id"])["body"] == "Still here."
+    until(lambda: not world.tmux.windows(), "auto-exit")
+    assert len(model.requests) == 1 and world.json("scan") == []
 
 
 def test_stopped_and_taken_over(world, model, host):
@@ -92,12 +201,25 @@ def test_resume_reopens_the_same_conversation(world, model, host):
     assert "First answer." in request.text and "You are the SCOUT." in request.system
 
 
-def test_a_permission_question_is_reported_and_never_answered(world, model, host):
-    model.on("the job", host.permission_question())
+@pytest.mark.parametrize("answer", ["No", "Escape"])
+def test_a_permission_question_is_left_to_a_person_whose_no_holds_the_task(
+    world, model, host, answer
+):
+    model.on("the job", ["I will.", host.permission_question()])
+    model.on("my way", "Done your way.")
     status = world.delegate("scout", "the job")
     world.wait_for_activity(status["id"], "waiting-for-person")
     assert len(model.seen("the job")) == 1
     assert not any(role == "tool" for r in model.requests for role, _ in r.messages)
+    window = window_of(world, host, status)
+    host.say_no(window) if answer == "No" else window.press("Escape")
+    window.wait_for("This window is yours now")
+    window.wait_until_idle()
+    world.wait_for_activity(status["id"], "waiting-for-person")
+    assert world.status(status["id"])["state"] == "running"
+    window.submit("do it my way")
+    body = world.outcome(status["id"])["body"]
+    assert "took over" in body and body.endswith("Done your way.")
 
 
 def test_a_busy_parent_gets_the_result_before_its_next_request(world, model, host):

@@ -240,10 +240,7 @@ def test_a_result_is_shown_once_after(world, model, pi, held, event):
           pi.registerCommand("again", { handler: (_line, ctx) => ctx.reload() });
         };""",
     )
-    settings = json.loads((pi.folder / "settings.json").read_text())
-    (pi.folder / "settings.json").write_text(
-        json.dumps(settings | {"compaction": {"keepRecentTokens": 1}})
-    )
+    pi.settings(compaction={"keepRecentTokens": 1})
     parent = pi.rpc()
     parent.run("hello")
     parent.submit("/delegate held go")
@@ -324,18 +321,6 @@ def test_the_queue_outlives_the_parent_and_needs_no_session_file(world, pi, held
     assert world.mailbus("wait", *ids).stdout == "first\nsecond\n"
 
 
-def test_a_killed_delegates_broker_costs_nothing(world, model, pi):
-    world.agent("scout", "Look.")
-    gate = model.on("the task", Gate("the finding"))
-    status = world.delegate("scout", "the task")
-    gate.reached()
-    world.kill_broker(status["id"])
-    gate.open()
-    assert world.outcome(status["id"])["body"] == "the finding"
-    until(lambda: not world.tmux.windows(), "auto-exit")
-    assert len(model.requests) == 1 and world.json("scan") == []
-
-
 def test_the_parent_is_told_once_of_a_death_with_the_last_lines(world, model, pi):
     pi.extension(
         "crash",
@@ -359,15 +344,6 @@ def test_a_task_that_cannot_start_fails(world, pi):
     world.agent("scout", "Look.")
     [outcome] = world.json("delegate", "scout", "go", "--wait", code=3)
     assert outcome["status"] == "failed" and "no model with credentials" in outcome["body"]
-
-
-def test_the_deadline_gives_what_it_had_so_far(world, model, pi):
-    world.agent("scout", "Look.")
-    model.on("the task", ["Half of it.", Call("bash", {"command": "sleep 600"})])
-    status = world.delegate("scout", "the task", "--deadline", "10")
-    outcome = world.outcome(status["id"])
-    assert outcome["status"] == "failed"
-    assert "deadline" in outcome["body"] and "Half of it." in outcome["body"]
 
 
 def test_take_over_and_auto_exit(world, model, pi):
@@ -502,3 +478,35 @@ def test_the_delegate_uses_its_parents_config_folder_however_that_was_chosen(wor
     pi.folder.rename(chosen := world.path / "chosen")
     pi.rpc("--agent-dir", chosen).submit("/delegate scout go")
     assert "Status: done" in model.wait_for(RESULT).new
+
+
+INTERRUPTER = """export default (pi) => {
+  let times = 0;
+  const goOn = () => pi.sendUserMessage("Go on.");
+  pi.on("turn_end", (_event, ctx) => void (times++ || %s));
+};"""
+
+
+@pytest.mark.parametrize("build", ["pi", "pi-oldest"])
+def test_an_extension_that_compacts_and_goes_on_is_no_take_over(world, model, build):
+    pi = Pi(world, model, build)
+    pi.extension("compactor", INTERRUPTER % "ctx.compact({ onComplete: goOn })")
+    pi.settings(compaction={"keepRecentTokens": 1})
+    world.agent("scout", "Look.")
+    model.on("the task", lambda request: pi.shell("true") if request.tools else "A summary.")
+    model.on("Go on.", "The finding.")
+    assert world.delegate("scout", "the task", "--wait")["body"] == "The finding."
+    assert "A summary." in model.wait_for("Go on.").text
+    until(lambda: not world.tmux.windows(), "auto-exit")
+
+    session = pi.rpc()
+    assert Mailbox("peer").request(session.address, "the task").body == "The finding."
+
+
+def test_an_extension_that_stops_a_run_for_good_fails_it(world, model, pi):
+    pi.extension("stopper", INTERRUPTER % "ctx.abort()")
+    world.agent("scout", "Look.")
+    model.on("the task", ["Half way.", pi.shell("true")])
+    outcome = world.outcome(world.delegate("scout", "the task")["id"])
+    assert outcome["status"] == "failed"
+    assert "did not go on" in outcome["body"] and outcome["body"].endswith("Half way.")

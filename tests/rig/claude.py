@@ -1,10 +1,12 @@
 """The project's own pinned Claude Code, offline, with a scratch home and the scripted model."""
 
 import json
+import re
+import shlex
 import time
 import uuid
 
-from tests.rig.model import Call, Failure, Request
+from tests.rig.model import Call, Cut, Failure, Request
 from tests.rig.pi import Window
 from tests.rig.world import until
 
@@ -16,6 +18,7 @@ class Claude:
     """Installs Claude Code in a world."""
 
     name = "claude"
+    has_background_commands = wakes_for_helpers = True
 
     def __init__(self, world, model):
         self.world = world
@@ -78,6 +81,31 @@ class Claude:
         self.settings(allow=())
         return Call("Bash", {"command": "node -e 0"})
 
+    def say_no(self, window):
+        window.wait_for("Do you want to")
+        window.press("Up")
+        until(lambda: re.search(r"❯ \d\. No", window.screen), lambda: window.screen)  # noqa: RUF001
+        window.press("Enter")
+
+    def shell(self, command):
+        return Call("Bash", {"command": command})
+
+    def block_the_first_stop(self, reason):
+        hook = {"type": "command", "command": blocking_once(self.world, reason)}
+        self.settings(hooks={"Stop": [{"hooks": [hook]}]})
+
+    def background_helper(self, task):
+        return Call("Agent", {"description": "look", "prompt": task})
+
+    def background_command(self, command):
+        return Call("Bash", {"command": command, "run_in_background": True})
+
+
+def blocking_once(world, reason):
+    """A Stop hook's command, for Claude Code or Codex."""
+    once = f"mkdir {world.path}/blocked 2>/dev/null || exit 0"
+    return f"{once}; echo {shlex.quote(reason)} >&2; exit 2"
+
 
 def _wait_for_commands(window):
     """The mod registers them just after it attaches. The menu looks again at each key."""
@@ -132,5 +160,6 @@ def _stream(parts):
         yield event("content_block_delta", index=index, delta=delta)
         yield event("content_block_stop", index=index)
     reason = "tool_use" if any(isinstance(part, Call) for part in parts) else "end_turn"
+    reason = "max_tokens" if isinstance(parts[-1], Cut) else reason
     yield event("message_delta", delta={"stop_reason": reason}, usage=usage)
     yield event("message_stop")

@@ -1,14 +1,17 @@
 """The project's own pinned Codex, offline, with a scratch home and the scripted model."""
 
 import json
+import re
 import shlex
 import time
 
 import tomlkit
 
+from broker.hosts.codex import hook_settings
 from mailbus import presence
 from mailbus.store import Store
-from tests.rig.model import Call, Failure, Request
+from tests.rig.claude import blocking_once
+from tests.rig.model import Call, Cut, Failure, Request
 from tests.rig.pi import Window as AnyWindow
 from tests.rig.world import until
 
@@ -19,6 +22,8 @@ class Codex:
     """Installs Codex in a world."""
 
     name = "codex"
+    has_background_commands = True
+    wakes_for_helpers = False
 
     def __init__(self, world, model):
         self.world = world
@@ -77,6 +82,26 @@ class Codex:
 
     def permission_question(self):
         return self.shell("echo risky", sandbox_permissions="require_escalated", justification="?")
+
+    def say_no(self, window):
+        window.wait_for("No, and tell Codex")
+        window.press("Up")
+        until(lambda: re.search(r"› \d\. No", window.screen), lambda: window.screen)  # noqa: RUF001
+        window.press("Enter")
+
+    def block_the_first_stop(self, reason):
+        command = blocking_once(self.world, reason)
+        group = {"hooks": [{"type": "command", "command": command, "async": False, "timeout": 60}]}
+        trust = {"trusted_hash": hook_settings._hash("stop", group)}
+        self.configure(
+            hooks={"Stop": [group], "state": {f"{self.folder}/config.toml:stop:0:0": trust}}
+        )
+
+    def background_helper(self, task):
+        return Call(f"multi_agent_v1{_NAMESPACE}spawn_agent", {"message": task})
+
+    def background_command(self, command):
+        return self.shell(command, yield_time_ms=250)
 
 
 class Window(AnyWindow):
@@ -154,4 +179,8 @@ def _stream(parts):
             content = [{"type": "output_text", "text": part}]
             item = {"type": "message", "id": f"msg_{name}", "role": "assistant", "content": content}
         yield event("response.output_item.done", item=item)
-    yield event("response.completed", response={"id": "scripted"})
+    if isinstance(parts[-1], Cut):
+        details = {"incomplete_details": {"reason": "max_output_tokens"}}
+        yield event("response.incomplete", response={"id": "scripted", **details})
+    else:
+        yield event("response.completed", response={"id": "scripted"})

@@ -49,6 +49,10 @@ class Failure:
     code: int = 400
 
 
+class Cut(str):
+    """Have the model write this much, and reach its output limit."""
+
+
 class Gate:
     """Holds the model's answer until the test lets it go."""
 
@@ -175,5 +179,5 @@ def _stream_chat(parts):
                 ]
             }
         )
-    yield chunk({}, "tool_calls" if calls else "stop")
+    yield chunk({}, "tool_calls" if calls else "length" if isinstance(parts[-1], Cut) else "stop")
     yield "data: [DONE]\n\n"

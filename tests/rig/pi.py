@@ -10,14 +10,22 @@ from tests.rig.model import Call, Failure
 from tests.rig.world import TOOLS, until
 
 _GUARD = """export default (pi) => pi.on("tool_call", async (event, ctx) => {
-  if (event.toolName === "bash") return { block: !(await ctx.ui.confirm("Allow?", "risky")) };
+  if (event.toolName !== "bash" || (await ctx.ui.confirm("Allow?", "risky"))) return;
+  return { block: true, terminate: true };
 });"""
+_STOP_HOOK = """export default (pi) => {
+  let times = 0;
+  pi.on("agent_end", () => void (times++ || pi.sendUserMessage(%s, { deliverAs: "followUp" })));
+};"""
+_SUBAGENTS = TOOLS / "pi-subagents/node_modules/pi-subagents"
 
 
 class Pi:
     """Installs Pi in a world. `build` is a folder under .tools/."""
 
     name = "pi"
+    has_background_commands = False
+    wakes_for_helpers = True  # A helper's end starts a turn, in which the model reads its report.
 
     def __init__(self, world, model, build="pi"):
         self.world = world
@@ -45,6 +53,10 @@ class Pi:
 
     def _write(self, name, value):
         (self.folder / name).write_text(json.dumps(value))
+
+    def settings(self, **changes):
+        before = json.loads((self.folder / "settings.json").read_text())
+        self._write("settings.json", before | changes)
 
     def extension(self, name, source):
         """Install another extension for every Pi of this world."""
@@ -84,6 +96,28 @@ class Pi:
         """The answer that makes the host ask its user. Call it before starting the host."""
         self.extension("guard", _GUARD)
         return Call("bash", {"command": "echo risky"})
+
+    def say_no(self, window):
+        """Choose No at that question."""
+        window.wait_for("Allow?")
+        window.press("Down")
+        window.wait_for("→ No")
+        window.press("Enter")
+
+    def shell(self, command):
+        return Call("bash", {"command": command})
+
+    def block_the_first_stop(self, reason):
+        """Have the host send its model back to work once. Call it before starting the host."""
+        self.extension("stop-hook", _STOP_HOOK % json.dumps(reason))
+
+    def background_helper(self, task):
+        """The answer that starts a subagent and goes on. Call it before starting the host."""
+        self.settings(packages=[str(_SUBAGENTS)])
+        (self.folder / "agents").mkdir(exist_ok=True)
+        agent = "---\nname: mini\ndescription: Helps\n---\nHelp."
+        (self.folder / "agents/mini.md").write_text(agent)
+        return Call("subagent", {"agent": "mini", "task": task, "async": True})
 
 
 class Session:
