@@ -9,6 +9,7 @@ from broker.caller import Caller
 from broker.hosts.attachment import Attachment
 from broker.rpc.wire import Handler, Peer
 from broker.session.protocol import (
+    VERSION,
     CannotStart,
     Declarations,
     Entry,
@@ -147,5 +148,6 @@ class Adapter(ABC):
             file=self.file,
             caller=self.caller,
             has_runs=self.has_runs,
+            protocol=VERSION,
         )
         await self.reports.repeat_to(peer)

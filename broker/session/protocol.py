@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+VERSION = 2
+
 Level = Literal["info", "warning", "error"]
 Status = Literal["done", "failed", "stopped"]
 # A person stops a turn. When anything else cuts one short, it is interrupted.

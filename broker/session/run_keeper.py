@@ -66,11 +66,15 @@ class RunKeeper:
             "owes_answers": self._is_owed,
         }
 
-    async def recover(self, *, running: bool, typed: bool, work: Sequence[Work]) -> None:
-        """Take up the run that an earlier broker had open, as the host says that it stands now."""
+    async def recover(self, *, running: bool, typed: bool, work: Sequence[Work] | None) -> None:
+        """Take up the run that an earlier broker had open, as the host says that it stands now.
+
+        An adapter that has just been loaded does not know of the run's background work, and gives
+        no `work`. Then the run cannot be judged, and the next one answers in its place.
+        """
         if stored := _OPEN_RUN.read(self._path, self._mailbox.warn):
             self._is_stored = True
-            if stored.pid == self._pid and self._runs.run is None:
+            if stored.pid == self._pid and work is not None and self._runs.run is None:
                 self._runs.run = stored.run
                 await self._begin_run()
                 self._conversation.rested()
@@ -78,7 +82,7 @@ class RunKeeper:
             self._typed()
         if running:
             await self._started()
-        self._runs.work = work
+        self._runs.work = work or ()
         self._store()
 
     def go_on(self) -> None:

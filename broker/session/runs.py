@@ -76,6 +76,9 @@ class Runs:
             is_short = "\n" not in answer.strip() and len(answer) <= _LONGEST_REMARK
             run.remark = answer if is_short and self.work else ""
             run.awaited_helper = any(work.kind == "helper" for work in self.work)
+        elif steps and run.remark and run.awaited_helper:
+            # The model had only said that it was waiting, and now it has nothing to add.
+            run.last_words, run.remark = run.answers.pop(), ""
         run.last_words = last_words or ("" if answer else run.last_words)
         run.status, run.error = status, error
         last = next((step.kind for step in reversed(steps) if step.kind != "tool"), None)

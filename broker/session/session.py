@@ -15,7 +15,7 @@ from broker.rpc.wire import Handler
 from broker.session.assignment import Assignment
 from broker.session.connection import HostConnection
 from broker.session.host_hooks import HostHooks
-from broker.session.protocol import CannotStart, Declarations, View, Work
+from broker.session.protocol import VERSION, CannotStart, Declarations, View, Work
 from broker.session.run_keeper import RunKeeper
 from broker.session.setup import Setup
 from broker.session.toolbox import Toolbox
@@ -31,6 +31,10 @@ from mailbus.session.turns import How, Item
 from mailbus.session.wait_tool import wait_tool
 
 MOST_REFUSALS = 10  # Of a task, before it fails. With the pauses between them, half a minute.
+_UPGRADED = (
+    "mailbus has been upgraded under this session. Its mail and results go on. Reload or restart "
+    "it for the rest, such as the mail hooks of other extensions."
+)
 
 # Open to a host's helpers too, such as its MCP server and its hook processes.
 CALLS_FOR_ANYONE = (
@@ -62,7 +66,10 @@ class Session:
         name: str = "",
         file: str | None = None,
         has_runs: bool = True,
+        protocol: int = 1,
     ) -> None:
+        if protocol < VERSION and has_runs:
+            connection.notify(_UPGRADED, "warning")
         self.pid, self.file = pid, file
         self.connection, host = connection, connection.host
         self._mailbox = mailbox = services.mailbox
@@ -203,7 +210,7 @@ class Session:
         }
 
     async def _ready(
-        self, running: bool = False, typed: bool = False, work: Sequence[Work] = ()
+        self, running: bool = False, typed: bool = False, work: Sequence[Work] | None = None
     ) -> None:
         """The host can take mail. After a broker's death, it also says how its turn stands."""
         await self._runs.recover(running=running, typed=typed, work=work)
@@ -254,8 +261,7 @@ class Session:
     def _leaving(self, reason: str) -> str:
         """The session is being replaced or closed. Returns what to tell the user after that."""
         self._is_being_replaced = reason not in ("quit", "reload")
-        if reason != "reload":
-            self._runs.host_is_leaving()
+        self._runs.host_is_leaving()
         if not self._is_being_replaced:
             return ""
         self._fence.reset()

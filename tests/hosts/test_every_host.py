@@ -66,7 +66,7 @@ def test_an_answer_that_reaches_the_output_limit_is_whole_or_fails(world, model,
         "Output token limit", lambda r: "dle." if "the mid" in r.text else Cut("ning, the mid")
     )
     outcome = world.outcome(world.delegate("scout", "the job")["id"])
-    if len(model.requests) > 1:  # The host went on by itself.
+    if host.goes_on_after_its_limit:
         assert (outcome["status"], outcome["body"]) == ("done", "The beginning, the middle.")
     else:
         assert outcome["status"] == "failed" and outcome["body"].endswith("The begin")
@@ -127,7 +127,6 @@ def test_a_server_holds_no_result_and_keeps_its_delegate(world, model, host):
     answer, _, note = outcome["body"].partition("\n\n")
     assert (outcome["status"], answer) == ("done", "It is serving.")
     assert "Still running" in note and "cat pipe" in note
-    world.wait_for_activity(status["id"], "idle")
     assert world.mailbus("send", status["id"], "there?", "--wait", "--as", "peer").stdout
     with open(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK), "w") as still_read:
         still_read.write("stop")

@@ -135,3 +135,61 @@ def test_a_host_that_quits_beside_its_server_answers_first(world):
     host.call("leaving", reason="quit")
     host.leave()
     assert next(peer.receive(wait=True, timeout=PATIENCE)).envelope.body == "It is up."
+
+
+def test_a_reloaded_adapter_does_not_end_a_run_whose_helper_it_has_forgotten(world):
+    host, peer = FakeHost(world, reply=None).attach(), Mailbox("peer")
+    peer.send(host.address, "the question")
+    host.wait_until_shown("the question")
+    host.call("background", work=[HELPER])
+    host.call("settled", status="done", text="I am waiting.")
+    host.attach()
+    host.call("started")
+    host.call("settled", status="done", text="Found.")
+    assert next(peer.receive(wait=True, timeout=PATIENCE)).envelope.body == "Found."
+
+
+def test_an_adapter_from_before_an_upgrade_goes_on_and_its_person_is_told(world):
+    host = FakeHost(world).attach(protocol=1)
+    assert ask(host, "the question").body == "ok"
+    assert "Reload or restart" in host.notices
+
+
+def delegate(world, *options, reply="ok"):
+    """A delegation whose program only stays alive, with a fake host to speak for it."""
+    world.install_plugin(IMPATIENT)
+    (program := world.bin / "pi").write_text("#!/bin/sh\nexec sleep 600\n")
+    program.chmod(0o755)
+    world.agent("scout", "Look.", host="pi")
+    address = world.delegate("scout", "the job", *options)["id"]
+    until(lambda: address in world.brokers(), "its broker")
+    return FakeHost(world, address, reply)
+
+
+def test_a_delegate_that_recovers_gets_its_task_and_quits(world):
+    host = delegate(world)
+    host.answers["show"] += FAULTS
+    host.answers["quit"] += FAULTS
+    assert world.outcome(host.attach().address)["body"] == "ok"
+    until(lambda: len(host.times("quit")) == 4, lambda: host.calls)
+    assert_backs_off(host.times("quit"))
+    assert "yours now" not in host.notices
+
+
+@pytest.mark.parametrize("answers", [[Refusal("no room")] * 4, [{"cannot_start": "no room"}]])
+def test_a_task_that_its_host_will_not_take_fails(world, answers):
+    host = delegate(world)
+    host.answers["show"] += answers
+    outcome = world.outcome(host.attach().address)
+    assert outcome["status"] == "failed" and "no room" in outcome["body"]
+    assert len(host.times("show")) == len(answers)
+
+
+def test_the_deadline_ends_a_run_that_waits_for_a_helper(world):
+    host = delegate(world, "--deadline", 5, reply=None).attach()
+    host.wait_until_shown("the job")
+    host.call("background", work=[HELPER])
+    host.call("settled", status="done", text="I am waiting.")
+    outcome = world.outcome(host.address)
+    assert outcome["status"] == "failed"
+    assert "deadline" in outcome["body"] and outcome["body"].endswith("I am waiting.")

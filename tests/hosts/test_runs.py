@@ -72,6 +72,11 @@ def test_a_helper_is_waited_for_and_its_findings_replace_a_remark():
     assert outcome(turn(state, "42."), 51) == ("done", "42.")
 
 
+def test_a_remark_is_no_answer_when_a_helpers_report_gets_a_blank_one():
+    status, text = outcome(turn(turn(Runs(), "Waiting.", work=[HELPER]), "", FINISHED))
+    assert status == "failed" and text.startswith(runs.NO_ANSWER) and text.endswith("Waiting.")
+
+
 @pytest.mark.parametrize(
     ("first", "work", "prompted"),
     [

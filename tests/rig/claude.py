@@ -18,7 +18,7 @@ class Claude:
     """Installs Claude Code in a world."""
 
     name = "claude"
-    has_background_commands = wakes_for_helpers = True
+    has_background_commands = goes_on_after_its_limit = wakes_for_helpers = True
 
     def __init__(self, world, model):
         self.world = world

@@ -23,7 +23,7 @@ class Codex:
 
     name = "codex"
     has_background_commands = True
-    wakes_for_helpers = False
+    goes_on_after_its_limit = wakes_for_helpers = False
 
     def __init__(self, world, model):
         self.world = world

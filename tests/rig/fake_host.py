@@ -45,13 +45,13 @@ class FakeHost:
         self._numbers = itertools.count(1)
         self._writing = threading.Lock()
 
-    def attach(self, **standing):
+    def attach(self, protocol=2, **standing):
         self._socket = client.connect(Store(self.world.root), self.address)
         self._socket.settimeout(None)
         self.world.at_exit(self._socket.close)
         threading.Thread(target=self._listen, args=(self._socket,), daemon=True).start()
         hello = {"host": "pi", "version": "1.11.0", "pid": os.getpid(), "address": self.address}
-        self.call("attach", **hello, caller=self._describe())
+        self.call("attach", **hello, caller=self._describe(), protocol=protocol)
         self.call("ready", **standing)
         return self
 

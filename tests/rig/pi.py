@@ -24,7 +24,7 @@ class Pi:
     """Installs Pi in a world. `build` is a folder under .tools/."""
 
     name = "pi"
-    has_background_commands = False
+    has_background_commands = goes_on_after_its_limit = False
     wakes_for_helpers = True  # A helper's end starts a turn, in which the model reads its report.
 
     def __init__(self, world, model, build="pi"):

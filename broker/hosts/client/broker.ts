@@ -40,7 +40,7 @@ export class Broker {
   private turn?: object;
   private typed = false;
   private isPersonNeeded = false;
-  private work: Work[] = [];
+  private work?: Work[];
 
   constructor(transport: Transport) {
     this.transport = transport;

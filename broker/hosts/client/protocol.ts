@@ -47,6 +47,7 @@ export interface Hello {
   file?: string;
   name: string;
   caller: object;
+  protocol: 2;
 }
 
 type Nothing = Record<string, never>;
@@ -55,7 +56,7 @@ type Nothing = Record<string, never>;
 export interface Calls {
   attach(hello: Hello): Declarations;
   declarations(args: Nothing): Declarations;
-  ready(standing: { running: boolean; typed: boolean; work: Work[] }): void;
+  ready(standing: { running: boolean; typed: boolean; work?: Work[] }): void;
   renamed(args: { name: string }): void;
   typed(args: Nothing): void;
   started(args: Nothing): void;

@@ -129,7 +129,7 @@ async function attach($: Engine, address: string): Promise<void> {
     // The pipe greets us once it has reached the broker. If it cannot, trying again is no use.
     hello = JSON.parse(await connection.greeting.catch((error) => Promise.reject(new Error(messageOf(error))))).result;
     const [{ version }, file, caller] = await Promise.all([$.session.version(), claude.file(), describe(), mine.transcript.load()]);
-    const offer = await connection.call("attach", { host: "claude", version, pid: hello.pid, address, file, name, caller });
+    const offer = await connection.call("attach", { host: "claude", version, pid: hello.pid, address, file, name, caller, protocol: 2 });
     for (const command of offer.commands) commands.add(command.name);
     // Claude Code may refuse a tool or a command, and mail still works without it.
     registered = Promise.all([

@@ -109,6 +109,7 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
       file: ctx.sessionManager.getSessionFile(),
       name: pi.getSessionName() ?? "",
       caller: describe(pi, ctx, false),
+      protocol: 2,
     });
     Object.assign(process.env, env);
     tools.forEach(registerTool);
