@@ -1,18 +1,20 @@
 """What an agent file says."""
 
 import os
-import re
 import shlex
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
+from broker.agents import document, keys, limits, named_files, values
 from broker.power import Power
-from mailbus.errors import Refused, explain, suggest
+from mailbus.errors import Refused, suggest
 from mailbus.tools import read_boolean
 
-MAX_FILE = 1024 * 1024
+MAX_NAME = 128
 MODEL_ALIASES = ("fable", "opus", "sonnet", "haiku")
+_RELATIVE = ("./", "../")
 
 
 @dataclass(frozen=True)
@@ -49,101 +51,109 @@ class NoSuchAlias(Refused):
 
 def load(name: str, path: str, usual_host: str, hosts: tuple[str, ...]) -> Agent:
     """Read an agent file. Raises Refused with the reason, which does not repeat the path."""
+    agent, words = _parse(name, path, usual_host, hosts, document.read(path))
+    if not agent.risks and not agent.host_keys:
+        return agent
+    # What depends on other files is worked out each time, and a host may change its copy of a key.
+    command = agent.command and _placed(agent.command, os.path.dirname(os.path.abspath(path)))
+    files = named_files.find(words, path)
+    if agent.command and command and command[0] != agent.command[0]:
+        files.insert(0, command[0])
+    host_keys = deepcopy(agent.host_keys)
+    return replace(agent, command=command, files=tuple(dict.fromkeys(files)), host_keys=host_keys)
+
+
+def declared_name(path: str) -> str | None:
+    """The `name` that a file gives itself, even if the rest is broken."""
     try:
-        with open(path, "rb") as file:
-            return _parse(name, path, usual_host, hosts, file.read(MAX_FILE + 1))
-    except OSError as error:
-        raise Refused(explain(error)) from None
+        entries = document.entries_if_any(document.read(path))
+    except Refused:
+        return None
+    value = next((value for spelling, value in entries if keys.name_of(spelling) == "name"), None)
+    name = value.strip() if isinstance(value, str) else ""
+    return (
+        str(name) if 0 < len(name) <= MAX_NAME and name.isprintable() and "/" not in name else None
+    )
 
 
-@lru_cache(maxsize=512)
-def _parse(name: str, path: str, usual_host: str, hosts: tuple[str, ...], data: bytes) -> Agent:
-    from broker.agents import header
-
-    if len(data) > MAX_FILE:
-        raise Refused("it is over 1 MiB. Move reference text to files that the agent can read.")
+def has_header(path: str) -> bool:
+    """Whether a file is meant as an agent, however broken, and is not notes or other settings."""
     try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise Refused("it is not UTF-8 text. Save it as plain text in UTF-8.")
-    fields, body = header.split(text)
-    command = _command(fields.get("command"), os.path.dirname(path))
-    host = (_text(fields, "host") or ("command" if command else usual_host)).lower()
+        return document.has_header(document.read(path))
+    except Refused:
+        return False
+
+
+@lru_cache(maxsize=document.CACHED_FILES)
+def _parse(
+    name: str, path: str, usual_host: str, hosts: tuple[str, ...], source: document.Source
+) -> tuple[Agent, tuple[str, ...]]:
+    """The agent as far as its own text tells, and the words in it that may name other files."""
+    entries, body = document.parse(source)
+    fields = keys.fields(entries, is_toml=source.is_toml)
+    if values.boolean(fields, "disable", False) or not values.boolean(fields, "enabled", True):
+        line = "disable" if values.boolean(fields, "disable", False) else "enabled"
+        raise Refused(f"it is switched off by its {line} key. Remove that line to use it.")
+    command = _command(fields.get("command"))
+    named_host = values.text(fields, "host") or (command and "command")
+    host = (named_host or ("codex" if source.is_toml else usual_host)).lower()
     if host not in hosts:
         raise Refused(f"there is no host {host!r:.60}.{suggest(host, hosts)}")
     if (host == "command") != bool(command):
         raise Refused("`command` and `host: command` go together. Give both, or only the first.")
+    body = values.text(fields, "developer_instructions") or body
     if not body and not command:
-        raise Refused("it has no body. Write the agent's role below the header.")
+        place = "in developer_instructions, above any [table]"
+        place = place if source.is_toml else "below the header"
+        raise Refused(f"it has no body. Write the agent's role {place}.")
+    if "\0" in body:
+        raise Refused("its instructions have a NUL character. Remove it.")
     thinking = _choice(fields, "thinking")
-    return Agent(
+    held = limits.read(fields, host)
+    agent = Agent(
         name,
         path,
         body,
         host,
-        _text(fields, "description"),
+        values.text(fields, "description"),
         _choice(fields, "model"),
         thinking and ("off" if read_boolean(thinking) is False else thinking.lower()),
-        _auto_exit(_text(fields, "auto-exit")),
-        _allowed_tools(fields),
-        _tool_names(fields, "exclude-tools") or None,
+        values.boolean(fields, "auto-exit", True),
+        held.tools.only,
+        held.tools.without or None,
         command,
+        names_host=bool(named_host),
+        worktree=held.worktree,
+        host_keys=held.host_keys,
+        risks=("command", *held.risks) if command else tuple(held.risks),
     )
-
-
-def _text(fields: dict[str, Any], key: str) -> str | None:
-    value = fields.get(key)
-    if value is not None and not isinstance(value, str):
-        raise Refused(f"{key} must be one piece of text. Put it in quotes.")
-    return (value or "").strip() or None
+    # A program that starts with ./ is beside the file and nowhere else, so `load` adds it.
+    program = [word for word in (command or ())[:1] if not word.startswith(_RELATIVE)]
+    risky = [held.host_keys.get(key, []) for key in held.risks]
+    return agent, named_files.words_in([*program, *(command or ())[1:], *values.leaves(risky)])
 
 
 def _choice(fields: dict[str, Any], key: str) -> str | None:
-    value = _text(fields, key)
+    value = values.text(fields, key)
     return None if value is None or value.lower() == "inherit" else value
 
 
-def _auto_exit(value: str | None) -> bool:
-    if (auto_exit := read_boolean(value or "true")) is None:
-        raise Refused(f"auto-exit is {value!r:.60}. Use true or false.")
-    return auto_exit
-
-
-def _allowed_tools(fields: dict[str, Any]) -> tuple[str, ...] | None:
-    if "tools" not in fields:
-        return None
-    names = _tool_names(fields, "tools")
-    if not names and fields["tools"] != []:
-        raise Refused("tools is empty. Write [] for no tools, or remove the line for all.")
-    words = [name.lower() for name in names]
-    return None if words in (["*"], ["all"]) else () if words == ["none"] else names
-
-
-def _tool_names(fields: dict[str, Any], key: str) -> tuple[str, ...]:
-    value = fields.get(key)
-    if isinstance(value, dict):
-        raise Refused(f"{key} must be a list of names, such as: read, grep.")
-    text = ",".join(value) if isinstance(value, list) else value or ""
-    # A name, perhaps with a part in brackets, inside which commas and spaces do not split.
-    return tuple(dict.fromkeys(re.findall(r"[^\s,;(]+(?:\((?:[^()]|\([^()]*\))*\)?)?|\(", text)))
-
-
-def _command(value: Any, folder: str) -> tuple[str, ...] | None:
-    if isinstance(value, dict):
-        raise Refused("command must be a list of words, or one shell-quoted line.")
+def _command(value: Any) -> tuple[str, ...] | None:
     try:
-        words = shlex.split(value) if isinstance(value, str) else value or []
+        words = shlex.split(value) if isinstance(value, str) else values.texts(value or [])
     except ValueError as error:
         raise Refused(f"command cannot be split into words: {error}.") from None
+    if words is None:
+        raise Refused("command must be a list of words, or one shell-quoted line.")
     if any("\0" in word for word in words):
         raise Refused("command has a NUL character, which no program can be given.")
+    return tuple(words) or None
 
+
+def _placed(command: tuple[str, ...], folder: str) -> tuple[str, ...]:
     def placed(word: str) -> str:
-        beside = os.path.normpath(os.path.join(folder, word))
-        return beside if word.startswith(("./", "../")) else word
+        return os.path.normpath(os.path.join(folder, word)) if word.startswith(_RELATIVE) else word
 
     # An argument such as ./src means the workspace's, unless the agent has such a file.
-    arguments = [placed(word) if os.path.isfile(placed(word)) else word for word in words[1:]]
-    return (placed(words[0]), *arguments) if words else None
+    arguments = [placed(word) if os.path.isfile(placed(word)) else word for word in command[1:]]
+    return (placed(command[0]), *arguments)

@@ -1,78 +1,107 @@
-"""An agent file's header, read as its author meant it even where it is not valid YAML."""
+"""A Markdown agent's header, read as its author meant it even where it is not valid YAML."""
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import yaml
 from frontmatter.default_handlers import YAMLHandler
 
+from broker.agents import keys
+from broker.agents.values import MAX_DEPTH, MAX_SETTINGS, Malformed, Unquoted
 from mailbus.errors import Refused
 
-MAX_HEADER = 64 * 1024
-
-# Every spelling that we accept, in lower case with no separators.
-_KEYS = {
-    **{key: key for key in ("description", "model", "thinking", "host", "command", "tools")},
-    "autoexit": "auto-exit",
-    **dict.fromkeys(("thinkinglevel", "effort"), "thinking"),
-    **dict.fromkeys(("tool", "allowedtools", "allowtools", "includetools"), "tools"),
-    **dict.fromkeys(
-        ("excludetools", "excludetool", "excludedtools", "disallowedtools", "denytools"),
-        "exclude-tools",
-    ),
-}
-_RESTRICTIONS = ("tools", "exclude-tools")
-_KEY_LINE = re.compile(r"""["']?([^\W\d][\w -]*?)["']?\s*[:\uff1a](.*)""")
-_ANY_KEY = re.compile(r"""^[\s"'-]*([^\W\d][\w -]*?)["']?\s*[:=\uff1a]""")
+_KEY_LINE = re.compile(r"""["']?([^\W\d][\w -]{0,80}?)["']?\s*[:\uff1a](.*)""")
+_INDENT = re.compile(r"^[ \t\xa0]+", re.MULTILINE)
+_TOO_DEEP = f"its header is nested too deeply. The most is {MAX_DEPTH} levels."
 
 
-def split(text: str) -> tuple[dict[str, Any], str]:
-    """The keys that we know, with every scalar as text, and the body."""
-    handler, text = YAMLHandler(), text.replace("\r\n", "\n").replace("\r", "\n").strip()
+class _Composer(yaml.composer.Composer, yaml.resolver.BaseResolver):
+    """Builds nodes from libyaml's events. Its own composer would overflow the stack and crash."""
+
+    def __init__(self, text: str) -> None:
+        yaml.composer.Composer.__init__(self)
+        yaml.resolver.BaseResolver.__init__(self)
+        parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(text)
+        self.check_event, self.peek_event = parser.check_event, parser.peek_event
+        self.get_event = parser.get_event
+
+
+def split(text: str) -> tuple[list[tuple[str, Any]], str]:
+    """Each key as it is spelt, with its value, and the body."""
+    handler, text = YAMLHandler(), text.strip()
     if not handler.detect(text):
-        if stray := _stray_restriction(text.split("\n")):
+        # What looks like a header ends at a rule, or else with the first paragraph.
+        top = text.rpartition("\n---")[0] or text.partition("\n\n")[0]
+        if stray := _stray(top.split("\n")) or _stray(filter(keys.lists_tools, text.split("\n"))):
             raise Refused(f"it has {stray!r:.60} but no header. Begin the file with a --- line.")
-        return {}, text
+        return [], text
     try:
         header, body = handler.split(text)
     except ValueError:
         raise Refused("its header never closes. End it with a --- line.") from None
-    if len(header) > MAX_HEADER:
+    if len(header) > MAX_SETTINGS:
         raise Refused("its header is over 64 KiB. Move the long text into the body.")
-    fields: dict[str, Any] = {}
-    for spelling, value in _entries(textwrap.dedent(header)):
-        key = _KEYS.get(_plain(spelling))
-        if key is None:
-            _check_not_a_restriction(spelling)
-        elif fields.setdefault(key, value) != value:
-            raise Refused(f"it gives {key} twice. Keep one.")
-    return fields, body.strip()
+    body = body.strip()
+    if body[:1].islower() and (stray := _stray(body.split("\n", 1)[:1])):
+        raise Refused(f"it has {stray!r:.60} below its header. Move it above the second --- line.")
+    header = _INDENT.sub(lambda indent: indent[0].replace("\xa0", " "), header)
+    return list(_entries(textwrap.dedent(header))), body
 
 
-def _entries(header: str) -> Iterator[tuple[str, Any]]:
+def _entries(header: str) -> Iterable[tuple[str, Any]]:
+    entries = _as_yaml(header)
+    if entries is None:
+        return _entries_by_line(header)
+    # A quote that was left open can swallow the lines below it, and still be valid.
+    names = {keys.name_of(spelling) for spelling, _ in entries}
+    limits = {keys.limit_on(line) for line in header.split("\n") if line[:1].isalpha()}
+    return entries if limits <= {*names, None} else _entries_by_line(header)
+
+
+def _as_yaml(text: str) -> list[tuple[str, Any]] | None:
     try:
-        document = yaml.compose(header, yaml.BaseLoader)
-    except yaml.YAMLError:
-        document = None
+        document = _Composer(text).get_single_node()
+    except yaml.YAMLError as error:
+        if "maximum nesting depth" in str(error):  # Some builds of libyaml stop first.
+            raise Refused(_TOO_DEEP) from None
+        return None
     except RecursionError:
-        raise Refused("its header is nested too deeply.") from None
-    if not isinstance(document, yaml.MappingNode):
-        yield from _entries_by_line(header)
-        return
-    for key, value in document.value:
-        yield str(key.value), _simple(value)
+        raise Refused(_TOO_DEEP) from None
+    room = 4 * len(text) + 4096
 
+    def pairs(node: yaml.Node, depth: int) -> Iterator[tuple[str, Any]]:
+        merged: dict[str, Any] = {}
+        for key, child in node.value:
+            name, item = str(value(key, depth)), value(child, depth)
+            if isinstance(item, Unquoted) and item in ("", "~", "null", "Null", "NULL"):
+                item = None
+            tables = item if isinstance(item, list) else [item]
+            if name == "<<" and all(isinstance(table, dict) for table in tables):
+                merged = {k: v for table in reversed(tables) for k, v in table.items()}
+            else:
+                yield name, item
+        own = {str(key.value) for key, _ in node.value if isinstance(key, yaml.ScalarNode)}
+        yield from ((name, item) for name, item in merged.items() if name not in own)
 
-def _simple(node: yaml.Node) -> Any:
-    """Text, a list of texts, or for anything deeper a value that no key accepts."""
-    if isinstance(node, yaml.ScalarNode):
-        is_null = node.style is None and node.value in ("", "~", "null", "Null", "NULL")
-        return None if is_null else node.value
-    if all(isinstance(child, yaml.ScalarNode) for child in node.value):
-        return [child.value for child in node.value]
-    return {}
+    def value(node: yaml.Node, depth: int) -> Any:
+        nonlocal room
+        room -= 1 + len(node.value)
+        if room < 0:
+            raise Refused("its header's YAML aliases repeat too much. Write the values out.")
+        if depth > MAX_DEPTH:
+            raise Refused(_TOO_DEEP)
+        if isinstance(node, yaml.ScalarNode):
+            return node.value if node.style else Unquoted(node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return [value(child, depth + 1) for child in node.value]
+        table: dict[str, Any] = {}
+        for name, item in pairs(node, depth + 1):
+            table[name] = item if table.get(name, item) == item else Malformed(name)
+        return table
+
+    return list(pairs(document, 1)) if isinstance(document, yaml.MappingNode) else None
 
 
 def _entries_by_line(header: str) -> Iterator[tuple[str, Any]]:
@@ -82,40 +111,19 @@ def _entries_by_line(header: str) -> Iterator[tuple[str, Any]]:
         if match := _KEY_LINE.fullmatch(line):
             chunks.append((match[1], [match[2].strip()]))
         elif not line.startswith("#"):
-            chunks[-1][1].append(line.expandtabs())
+            chunks[-1][1].append(_INDENT.sub(lambda indent: indent[0].expandtabs(), line))
     for key, lines in chunks:
-        try:
-            alone: Any = yaml.compose("key: " + "\n".join(lines), yaml.BaseLoader)
-            value = _simple(alone.value[0][1])
-        except (yaml.YAMLError, RecursionError):
-            value = "\n".join(line.strip() for line in lines).strip()
-            stray = _stray_restriction(lines[1:])
-        else:
-            stray = None
-        if stray := stray or (None if key else _stray_restriction(lines)):
-            raise Refused(f"{stray!r:.60} is not a line of the form 'key: value'.") from None
+        alone = _as_yaml("key: " + "\n".join(lines)) if key else None
+        if alone:
+            yield key, alone[0][1]
+            yield from alone[1:]
+            continue
+        is_table = (name := keys.name_of(key)) and keys.KEYS[name].shape == "table"
+        if not is_table and (stray := _stray(lines[1:] if key else lines)):
+            raise Refused(f"{stray!r:.60} is not a line of the form 'key: value'.")
         if key:
-            yield key, value
+            yield key, Malformed("\n".join(line.strip() for line in lines).strip())
 
 
-def _stray_restriction(lines: list[str]) -> str | None:
-    for line in lines:
-        if (match := _ANY_KEY.match(line[:80])) and _KEYS.get(_plain(match[1])) in _RESTRICTIONS:
-            return line.strip()
-    return None
-
-
-def _check_not_a_restriction(spelling: str) -> None:
-    """A misspelt restriction must not pass as one of the author's own keys."""
-    from difflib import get_close_matches
-
-    known = [plain for plain, key in _KEYS.items() if key in _RESTRICTIONS]
-    plain = _plain(spelling)[:40]
-    if close := get_close_matches(plain, known, n=1, cutoff=0.8):
-        raise Refused(f"the key {spelling!r:.60} is unknown. Did you mean {_KEYS[close[0]]}?")
-    if plain.endswith("tools") and re.match("block|den|dis|exclu|forbid|no|only|without", plain):
-        raise Refused(f"the key {spelling!r:.60} is unknown. Use tools or exclude-tools.")
-
-
-def _plain(spelling: str) -> str:
-    return re.sub(r"[\s_-]", "", spelling).lower()
+def _stray(lines: Iterable[str]) -> str | None:
+    return next((line.strip() for line in lines if keys.limit_on(line)), None)

@@ -1,0 +1,189 @@
+"""The table of every key in an agent file, and how a key is told from one of the author's own.
+
+It covers the files of Claude Code, Codex, pi-subagents and opencode. docs/agent-keys.md has the
+same table for people.
+"""
+
+import re
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+from mailbus.errors import Refused
+
+
+class Key(NamedTuple):
+    # A portable key means the same on every host. A host key goes to `Agent.host_keys`.
+    kind: Literal["portable", "host", "ignored"]
+    also: str = ""  # Its other names.
+    shape: Literal["any", "names", "table"] = "any"
+    idle: tuple[Any, ...] = (None, "", [], {})  # The values with which it does nothing.
+    risky: bool = False  # It can run a program or loosen permissions,
+    safe: tuple[Any, ...] = ()  # unless it has one of these values.
+    is_common_word: bool = False  # Something like it, or it in another place, may be innocent.
+    is_toml_only: bool = False  # In a header, the same word is the author's own.
+
+
+_PORTABLE, _LIMIT, _RISK = Key("portable"), Key("host"), Key("host", risky=True)
+_SETTING = _PORTABLE._replace(is_common_word=True)
+_CODEX_LIMIT = _LIMIT._replace(is_common_word=True, is_toml_only=True)
+_CODEX_RISK = _CODEX_LIMIT._replace(risky=True)
+_EMPTY = _LIMIT.idle
+
+
+def _each(names: str, key: Key) -> dict[str, Key]:
+    return dict.fromkeys(names.split(), key)
+
+
+KEYS: dict[str, Key] = {
+    **_each("name description host command model auto-exit worktree enabled", _SETTING),
+    "thinking": _SETTING._replace(also="thinkingLevel effort model_reasoning_effort"),
+    "tools": Key("portable", also="tool allowedTools allowTools includeTools"),
+    "exclude-tools": Key("portable", also="excludeTool excludedTools disallowedTools denyTools"),
+    "check": _RISK._replace(is_common_word=True),
+    # Claude Code
+    "isolation": Key("host", idle=(*_EMPTY, False, "none")),  # `worktree` is portable.
+    "permissionMode": Key("host", risky=True, safe=("default", "manual", "plan", "dontAsk")),
+    "maxTurns": _LIMIT,
+    "skills": Key("host", "skill", "names", idle=(*_EMPTY, False), is_common_word=True),
+    **_each("hooks mcpServers", _RISK._replace(shape="table")),
+    **_each("color background memory initialPrompt omitClaudeMd experimental", Key("ignored")),
+    # pi-subagents. An empty list of extensions or of agents allows none, so it is a limit.
+    "extensions": Key("host", shape="names", idle=(True,), risky=True, safe=([], False)),
+    "allowedAgents": Key("host", shape="names", idle=()),
+    "subagentOnlyExtensions": _RISK._replace(shape="names"),
+    "runner": _RISK._replace(shape="table", idle=(*_EMPTY, "pi", {"type": "pi"})),
+    **_each("launcher machine", _RISK._replace(idle=(*_EMPTY, False), is_common_word=True)),
+    "acceptance": Key(
+        "host",
+        idle=(*_EMPTY, False, "none", "auto", {"level": "none"}),
+        risky=True,
+        safe=("attested", "checked"),
+        is_common_word=True,
+    ),
+    **_each("timeoutMs toolTimeoutMs maxSubagentDepth outputSchema", _LIMIT),
+    "toolBudget": _LIMIT._replace(shape="table"),
+    **_each(
+        """package advertise alias aliases allowNestedSubagents fast fallbackModels systemPromptMode
+        inheritProjectContext inheritGlobalContext inheritSkills defaultContext async acceptanceRole
+        skillPath mutationTools output outputMode defaultReads defaultProgress interactive""",
+        Key("ignored"),
+    ),
+    # opencode. Its permissions are portable where they only take whole tools away.
+    "permission": Key("host", also="permissions", shape="table"),
+    "steps": Key("host", also="maxSteps", is_common_word=True),
+    "disable": Key("portable", also="disabled"),
+    **_each("mode hidden temperature top_p variant prompt system options request", Key("ignored")),
+    # Codex. Its `mcp_servers`, `hooks`, `skills`, `tools` and `permissions` are above.
+    "developer_instructions": _SETTING._replace(is_toml_only=True),
+    "sandbox_mode": Key("host", risky=True, safe=("read-only",)),
+    "approval_policy": Key("host", risky=True, safe=("untrusted", "on-request")),
+    "approvals_reviewer": Key("host", risky=True, safe=("user",)),
+    "web_search": Key("host", risky=True, safe=("cached",), is_common_word=True),
+    "allow_login_shell": Key("host", idle=(*_EMPTY, True)),
+    **_each("sandbox_workspace_write default_permissions shell_environment_policy", _RISK),
+    **_each("forced_login_method forced_chatgpt_workspace_id", _CODEX_LIMIT),
+    **_each(
+        """model_provider model_providers oss_provider openai_base_url chatgpt_base_url
+        model_instructions_file model_catalog_json experimental_thread_config_endpoint auto_review
+        notify profile profiles projects features agents apps plugins marketplaces otel windows""",
+        _CODEX_RISK,
+    ),
+    **_each(
+        """nickname_candidates personality service_tier model_verbosity model_reasoning_summary
+        model_context_window model_auto_compact_token_limit tool_output_token_limit""",
+        Key("ignored"),
+    ),
+}
+
+_TOOL_LISTS = ("tools", "exclude-tools")
+# Hooks and servers have `tools` and `hooks` of their own inside them, but never these.
+_NEVER_NESTED = ("permissionMode", "maxTurns", "isolation", "sandbox_mode", "approval_policy")
+_KEY_ON_LINE = re.compile(r"""[\s"'-]*([^\W\d][\w -]*?)["']?\s*[:=\uff1a]""")
+
+
+def _plain(spelling: str) -> str:
+    return re.sub(r"[\s_-]", "", spelling).lower()
+
+
+_NAMES = {_plain(one): name for name, key in KEYS.items() for one in (name, *key.also.split())}
+_LIMITS = {
+    plain: name
+    for plain, name in _NAMES.items()
+    if KEYS[name].kind != "ignored" and not KEYS[name].is_common_word
+}
+
+
+def fields(entries: list[tuple[str, Any]], *, is_toml: bool) -> dict[str, Any]:
+    """The keys that matter, by their names in the table. Refuses a limit that would be lost."""
+    found: dict[str, Any] = {}
+    empty_table = None
+    for spelling, value in entries:
+        name = name_of(spelling, is_toml=is_toml)
+        if name is None:
+            _check_spelling(spelling)
+            if empty_table or _belongs_in_a_table(spelling, value):
+                table = empty_table or "hooks, tools or permission"
+                raise Refused(f"{spelling!r:.60} is not indented. Indent it under {table}.")
+        is_ignored = name is None or KEYS[name].kind == "ignored"
+        if name != "outputSchema":  # Its keys are the answer's fields, whatever they are called.
+            _check_nothing_inside(spelling, value, is_ignored)
+        if name and not is_ignored and found.setdefault(name, value) != value:
+            raise Refused(f"it gives {name} twice. Keep one.")
+        empty_table = name if name and value is None and KEYS[name].shape == "table" else None
+    return found
+
+
+def name_of(spelling: str, *, is_toml: bool = False) -> str | None:
+    name = _NAMES.get(_plain(spelling))
+    return name if name and (is_toml or not KEYS[name].is_toml_only) else None
+
+
+def limit_on(line: str) -> str | None:
+    """The limit that a line of text seems to set. A capitalised word is taken for prose."""
+    match = _KEY_ON_LINE.match(line[:80])
+    name = _LIMITS.get(_plain(match[1])) if match else None
+    is_prose = match and match[1].istitle() and match[1].isalpha()
+    return None if is_prose and name not in _TOOL_LISTS else name
+
+
+def lists_tools(line: str) -> bool:
+    return limit_on(line) in _TOOL_LISTS
+
+
+@lru_cache(maxsize=1024)
+def _check_spelling(spelling: str) -> None:
+    from difflib import get_close_matches
+
+    plain = _plain(spelling)[:40]
+    tool_lists = [one for one, name in _LIMITS.items() if name in _TOOL_LISTS]
+    close = (
+        get_close_matches(plain, _LIMITS, n=1, cutoff=0.85)
+        or get_close_matches(plain, tool_lists, n=1, cutoff=0.8)
+        or [one for one in _LIMITS if sorted(one) == sorted(plain)]
+    )
+    if close:
+        raise Refused(f"the key {spelling!r:.60} is unknown. Did you mean {_LIMITS[close[0]]}?")
+    if plain.endswith("tools") and re.match("block|den|dis|exclu|forbid|no|only|without", plain):
+        raise Refused(f"the key {spelling!r:.60} is unknown. Use tools or exclude-tools.")
+
+
+def _belongs_in_a_table(spelling: str, value: Any) -> bool:
+    plain = _plain(spelling)
+    is_rule = plain in ("bash", "edit", "write", "webfetch") and value in ("deny", "ask", "false")
+    return is_rule or plain in ("pretooluse", "posttooluse")
+
+
+def _check_nothing_inside(outer: str, value: Any, is_ignored: bool) -> None:
+    if isinstance(value, list):
+        for item in value:
+            _check_nothing_inside(outer, item, is_ignored)
+    elif isinstance(value, dict):
+        for spelling, item in value.items():
+            # A name in capitals is a variable in some program's environment.
+            name = None if spelling.isupper() else _LIMITS.get(_plain(spelling))
+            if name and (is_ignored or name in _NEVER_NESTED):
+                raise Refused(
+                    f"it has {spelling!r:.60} inside {outer!r:.60}, where it would limit nothing."
+                    " Move it to the top level."
+                )
+            _check_nothing_inside(outer, item, is_ignored)

@@ -1,0 +1,63 @@
+"""The files that an agent's commands name, beside it or in its project, for trust to cover."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from contextlib import suppress
+
+from broker.power import is_inside
+
+_HOST_FOLDERS = (".claude", ".codex", ".opencode", ".pi")
+_PROJECT = "\ue000"  # Stands for the project's folder, whose own name might split into words.
+_PROJECT_VARIABLE = re.compile(
+    r"\$\{(?:CLAUDE_PROJECT_DIR|PWD)(?::?[-?][^}]{0,80})?\}|\$(?:CLAUDE_PROJECT_DIR|PWD)\b"
+    r"|(?:\$\(|`)(?:pwd|git rev-parse --show-toplevel)[)`]"
+)
+# A log that a hook writes to would end trust each time that the hook ran.
+_OUTPUT = re.compile(r""">[ \t]*[^\s;&|()<>`$]+""")
+
+
+def words_in(texts: Iterable[str]) -> tuple[str, ...]:
+    """All that might be a path in these arguments and shell lines."""
+    words: list[str] = []
+    for text in texts:
+        line = _OUTPUT.sub(" ", _PROJECT_VARIABLE.sub(_PROJECT, text))
+        words += [text, line, *re.split(r"[\s;&|()<>=,`]+", re.sub("[\"']", "", line))]
+        with suppress(ValueError):
+            lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+            lexer.whitespace_split = True
+            words += lexer
+    return tuple(word for word in dict.fromkeys(words) if word and "\0" not in word)
+
+
+def find(words: tuple[str, ...], agent_path: str) -> list[str]:
+    """Each file that a word may mean, and each missing one that is plainly written as a path."""
+    folder = os.path.dirname(os.path.abspath(agent_path))
+    project = _project_of(folder)
+    homes = [folder, project] if project else [folder]
+
+    def meanings(word: str, bases: list[str]) -> list[str]:
+        if _PROJECT in word:
+            return [os.path.normpath(word.replace(_PROJECT, project))] if project else []
+        if os.path.isabs(word) and not any(is_inside(word, home) for home in homes):
+            return []
+        return [os.path.normpath(os.path.join(base, word)) for base in bases]
+
+    # A line may change to one of these first, as in `cd scripts && sh guard.sh`.
+    named = [path for word in words for path in meanings(word, homes)]
+    folders = list(dict.fromkeys(filter(os.path.isdir, named)))[:16]
+    found = []
+    for word in words:
+        is_path = re.fullmatch(rf"(\.\.?|{_PROJECT})/[^\s;&|()<>\"'`]+", word)
+        found += [path for path in meanings(word, homes) if is_path and not os.path.isdir(path)]
+        found += filter(os.path.isfile, meanings(word, homes + folders))
+    return found
+
+
+def _project_of(folder: str) -> str | None:
+    parts = folder.split("/")
+    for index in reversed(range(len(parts))):
+        if parts[index] in _HOST_FOLDERS:
+            return "/".join(parts[:index]) or "/"
+    return None
