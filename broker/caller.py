@@ -15,7 +15,8 @@ class Caller:
     cwd: str
     env: dict[str, str]
     agent_dirs: list[str] = field(default_factory=list)
-    host: str | None = None  # None for a shell, and then so is the rest.
+    is_a_sessions_shell: bool = False  # Then a model may have typed the command.
+    host: str | None = None  # None for a shell, which has none of the rest but `power`.
     trusted: bool = False
     model: str | None = None
     thinking: str | None = None

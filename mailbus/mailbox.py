@@ -31,6 +31,11 @@ def to_stderr(warning: str) -> None:
     print(f"mailbus: {printable(warning)}", file=sys.stderr)
 
 
+def is_in_an_agents_shell() -> bool:
+    """Whether an agent program or a delegate started this process, with or without mailbus."""
+    return any(map(os.environ.get, _AGENT_VARIABLES))
+
+
 class Mailbox:
     """An address under a root. It holds no state, so threads and processes may share it.
 
@@ -214,7 +219,7 @@ class Mailbox:
         """Whether a session or a delegate is using the person's address."""
         return (
             os.environ.get("MAILBUS_ADDRESS", "") not in ("", PERSON)
-            or any(map(os.environ.get, _AGENT_VARIABLES))
+            or is_in_an_agents_shell()
             or presence.of(self.store, PERSON) is not None
         )
 

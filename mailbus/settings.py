@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     max_delegates: int = 16
     hop_limit: int = 5
     agent_dirs: tuple[str, ...] = ()
+    model_aliases: tuple[str, ...] = ()
 
 
 class Key(NamedTuple):
@@ -74,6 +75,13 @@ def _folders(given: object) -> tuple[str, ...]:
     return folders
 
 
+def _aliases(given: object) -> tuple[str, ...]:
+    pairs = [re.fullmatch(r"((?:\w+:)?\w+)\s*=\s*(\S+)", item) for item in _items(given)]
+    if not all(pairs):
+        raise ValueError("takes ALIAS=MODEL or HOST:ALIAS=MODEL, such as sonnet=openai/gpt-5.5")
+    return tuple(f"{pair[1].lower()}={pair[2]}" for pair in pairs if pair)
+
+
 _DEFAULT = Settings()
 KEYS: Mapping[str, Key] = {
     "post-edit": Key(
@@ -94,7 +102,7 @@ KEYS: Mapping[str, Key] = {
         "number",
         _DEFAULT.max_delegates,
         _count,
-        "How many of one parent's delegates work at once. Further tasks queue.",
+        "How many delegates of one session or checkout work at once. Further tasks queue.",
     ),
     "hop-limit": Key(
         "number",
@@ -107,6 +115,13 @@ KEYS: Mapping[str, Key] = {
         _DEFAULT.agent_dirs,
         _folders,
         "Comma-separated folders, each starting with / or ~/, that hold more agent files.",
+    ),
+    "model-aliases": Key(
+        "string",
+        _DEFAULT.model_aliases,
+        _aliases,
+        "Comma-separated ALIAS=MODEL or HOST:ALIAS=MODEL, for agent files that name a model such "
+        "as sonnet on a host that has none.",
     ),
 }
 

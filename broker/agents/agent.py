@@ -1,5 +1,6 @@
 """What an agent file says."""
 
+import hashlib
 import os
 import shlex
 from copy import deepcopy
@@ -39,6 +40,7 @@ class Agent:
     files: tuple[str, ...] = ()  # Other files that those keys name, which trust must cover too.
     notices: tuple[str, ...] = ()  # For the person, such as a tool that was left out.
     power: Power = field(default_factory=Power)  # What its host holds it to, once confined.
+    digest: str = ""  # Of the very bytes that were parsed, since trust is given to those.
 
     @property
     def is_restricted(self) -> bool:
@@ -126,6 +128,7 @@ def _parse(
         worktree=held.worktree,
         host_keys=held.host_keys,
         risks=("command", *held.risks) if command else tuple(held.risks),
+        digest=hashlib.sha256(source.data).hexdigest(),
     )
     # A program that starts with ./ is beside the file and nowhere else, so `load` adds it.
     program = [word for word in (command or ())[:1] if not word.startswith(_RELATIVE)]

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from broker.agents import agent
 from broker.agents.agent import Agent
+from broker.agents.folder import File, Folder
+from broker.agents.trust import NeedsTrust, Trust, command_for
 from broker.caller import Caller
-from mailbus import files, settings
+from mailbus import settings
 from mailbus.errors import Refused, suggest
 
 
@@ -18,6 +21,7 @@ class AgentHost(Protocol):
 
     def agent_folder(self, caller: Caller) -> str | None: ...
     def review(self, agent: Agent, caller: Caller) -> Agent: ...
+    async def check(self, agent: Agent, caller: Caller) -> Agent: ...
 
 
 class Hosts(Protocol):
@@ -25,91 +29,163 @@ class Hosts(Protocol):
 
     NAMES: tuple[str, ...]
     DEFAULT: str
+    ALIAS_OWNER: str
     PROJECT_FOLDERS: tuple[str, ...]
 
     def get(self, name: str) -> AgentHost: ...
     def owner_of(self, folder: str) -> str | None: ...
 
 
-class _File(NamedTuple):
-    path: str
-    usual_host: str
+class Found(NamedTuple):
+    agent: Agent
+    is_own: bool  # The file is the person's, and not a repository's.
+    is_trusted: bool
+    doubt: str = ""  # Why it is not used until it is trusted.
+
+    @property
+    def is_usable(self) -> bool:
+        return self.is_trusted or not self.doubt
+
+    @property
+    def waiting(self) -> str:
+        return (
+            f"{self.agent.path} is not used until it is trusted, since {self.doubt}. "
+            f"To see what it may do and trust it, run: {command_for(self.agent.path)}"
+        )
 
 
-def find(hosts: Hosts, name: str, caller: Caller) -> Agent:
-    """One agent. A broken file is refused, and never gives way to a later folder's."""
-    found = _files(hosts, caller)
-    if name not in found:
-        hint = suggest(name, found) or f" {how_to_add(caller)}"
+class Listing(NamedTuple):
+    usable: list[Found]  # In order of precedence.
+    waiting: list[Found]
+    broken: list[str]  # Each file that cannot be read, with the reason.
+
+
+class Roster:
+    def __init__(self, hosts: Hosts, caller: Caller) -> None:
+        self._hosts, self._caller, self._trust = hosts, caller, Trust(caller.env)
+
+    def find(self, name: str) -> Found:
+        """The agent to use. A broken file is refused, and never gives way to a later folder's."""
+        passed_over: list[str] = []
+        for folder, file in self._files_named(name):
+            try:
+                found = self._load(name, file, folder)
+            except Refused as refusal:
+                if folder.is_own or not self._is_an_own_name(name):
+                    raise
+                passed_over.append(str(refusal))  # A repository cannot switch an own agent off.
+                continue
+            if found.is_usable:
+                notices = (*found.agent.notices, *passed_over)
+                return found._replace(agent=replace(found.agent, notices=notices))
+            passed_over.append(found.waiting)
+        if passed_over:
+            raise NeedsTrust(passed_over[0])
+        hint = suggest(name, self.names()) or f" {how_to_add(self._caller)}"
         raise Refused(f"There is no agent {name!r:.80}.{hint}")
-    return _load(hosts, name, found[name])
 
+    def first(self, name: str) -> Found:
+        """The file that would be used if it were trusted."""
+        for folder, file in self._files_named(name):
+            return self._load(name, file, folder)
+        return self.find(name)
 
-def load(hosts: Hosts, caller: Caller) -> tuple[list[Agent], list[str]]:
-    """Every usable agent, and a warning for each file that was left out."""
-    agents, warnings = [], []
-    for name, file in sorted(_files(hosts, caller).items()):
+    def at(self, path: str) -> Agent:
+        """The agent in one file, wherever that is."""
+        stem = os.path.splitext(os.path.basename(path.removesuffix("/AGENT.md")))[0]
+        usual_host = self._hosts.owner_of(path) or self._hosts.DEFAULT
+        folder = Folder(os.path.dirname(path), usual_host, is_own=True)
+        return self._load(agent.declared_name(path) or stem, File(path, stem, stem), folder).agent
+
+    def paths_of(self, name: str) -> list[str]:
+        return [file.path for _, file in self._files_named(name)]
+
+    def load(self) -> Listing:
+        listing, taken = Listing([], [], []), set()
+        for folder in self._folders:
+            used = []
+            for name, file in folder.listed():
+                if name in taken:
+                    continue
+                try:
+                    found = self._load(name, file, folder)
+                except Refused as refusal:
+                    listing.broken.append(str(refusal))
+                    used += [file] if folder.is_own else []
+                    continue
+                (listing.usable if found.is_usable else listing.waiting).append(found)
+                used += [file] if found.is_usable else []
+            in_use = set(used)
+            taken |= {name for name, file in folder.by_name.items() if file in in_use}
+        return listing
+
+    def names(self) -> list[str]:
+        return sorted({name for folder in self._folders for name, _ in folder.listed()})
+
+    def _files_named(self, name: str) -> Iterator[tuple[Folder, File]]:
+        return ((folder, file) for folder in self._folders if (file := folder.find(name)))
+
+    def _load(self, name: str, file: File, folder: Folder) -> Found:
         try:
-            loaded = _load(hosts, name, file)
-            with naming(file.path):
-                agents.append(hosts.get(loaded.host).review(loaded, caller))
+            loaded = agent.load(file.stem, file.path, folder.usual_host, self._hosts.NAMES)
         except Refused as refusal:
-            warnings.append(str(refusal))
-    return agents, warnings
+            raise Refused(f"{file.path} cannot be used: {refusal}") from None
+        loaded = replace(loaded, name=name)
+        doubt = "" if folder.is_own else self._doubt(loaded, file)
+        return Found(loaded, folder.is_own, self._trust.covers(loaded), doubt)
 
+    def _doubt(self, loaded: Agent, file: File) -> str:
+        """Why a project's agent needs trust, if it does."""
+        names = (loaded.name, file.stem, agent.declared_name(file.path) or "")
+        if loaded.risks:
+            return f"it is a project's, and has {', '.join(loaded.risks)}"
+        if taken := next(filter(self._is_an_own_name, names), None):
+            return f"it is a project's, and takes the name of your own {taken}"
+        return (
+            "" if self._caller.trusted else "it is a project's, and no host has trusted this folder"
+        )
 
-def names(hosts: Hosts, caller: Caller) -> list[str]:
-    return sorted(_files(hosts, caller))
+    def _is_an_own_name(self, name: str) -> bool:
+        return name.casefold() in self._own_names
+
+    @cached_property
+    def _own_names(self) -> set[str]:
+        return {name.casefold() for one in self._folders if one.is_own for name in one.by_name}
+
+    @cached_property
+    def _folders(self) -> list[Folder]:
+        """In order of precedence. A folder that is the person's own is never a project's too."""
+        caller, hosts = self._caller, self._hosts
+        own: dict[str, str | None] = {f"{settings.folder(caller.env)}/agents": None}
+        own |= dict.fromkeys(map(caller.path, caller.settings.agent_dirs))
+        for name in dict.fromkeys((caller.host or hosts.DEFAULT, *hosts.NAMES)):
+            if path := hosts.get(name).agent_folder(caller):
+                own[path] = name
+        own_places = set(map(os.path.realpath, own))
+
+        def folder(path: str, host: str | None, *, is_own: bool) -> Folder:
+            usual_host = host or hosts.owner_of(path) or caller.host or hosts.DEFAULT
+            return Folder(path, usual_host, is_own=is_own)
+
+        given = []
+        for path in map(caller.path, caller.agent_dirs):
+            if not os.path.isdir(path):
+                raise Refused(f"The agent folder {path} does not exist.")
+            is_own = not caller.is_a_sessions_shell or os.path.realpath(path) in own_places
+            given.append(folder(path, None, is_own=is_own))
+        tops = dict.fromkeys((os.path.realpath(caller.cwd), settings.checkout_of(caller.cwd)))
+        projects = (f"{top}/{inside}" for top in tops for inside in hosts.PROJECT_FOLDERS)
+        return [
+            *given,
+            *(
+                folder(p, None, is_own=False)
+                for p in projects
+                if os.path.realpath(p) not in own_places
+            ),
+            *(folder(path, host, is_own=True) for path, host in own.items()),
+        ]
 
 
 def how_to_add(caller: Caller) -> str:
     path = f"{settings.folder(caller.env)}/agents/NAME.md"
     return f"To add an agent, write its role in {path}."
-
-
-@contextmanager
-def naming(path: str) -> Iterator[None]:
-    """Put an agent file's path on a refusal."""
-    try:
-        yield
-    except Refused as refusal:
-        raise Refused(f"{path} cannot be used: {refusal}") from None
-
-
-def _load(hosts: Hosts, name: str, file: _File) -> Agent:
-    with naming(file.path):
-        return agent.load(name, file.path, file.usual_host, hosts.NAMES)
-
-
-def _files(hosts: Hosts, caller: Caller) -> dict[str, _File]:
-    found: dict[str, _File] = {}
-    for folder, host in _folders(hosts, caller):
-        usual_host = host or hosts.owner_of(folder) or caller.host or hosts.DEFAULT
-        entries = files.names_in(folder) if os.path.isdir(folder) else []
-        # Sorted, so that scout/AGENT.md comes before scout.md.
-        for entry in sorted(entries):
-            stem, extension = os.path.splitext(entry)
-            if os.path.isdir(f"{folder}/{entry}"):
-                name, path = entry, f"{folder}/{entry}/AGENT.md"
-            elif extension.lower() == ".md" and stem.upper() != "README":
-                name, path = stem, f"{folder}/{entry}"
-            else:
-                continue
-            if os.path.isfile(path):
-                found.setdefault(name, _File(path, usual_host))
-    return found
-
-
-def _folders(hosts: Hosts, caller: Caller) -> Iterator[tuple[str, str | None]]:
-    """In order of precedence, each with the host that it belongs to if that is known."""
-    for folder in map(caller.path, caller.agent_dirs):
-        if not os.path.isdir(folder):
-            raise Refused(f"The agent folder {folder} does not exist.")
-        yield folder, None
-    if caller.trusted:
-        yield from ((caller.path(folder), None) for folder in hosts.PROJECT_FOLDERS)
-    yield f"{settings.folder(caller.env)}/agents", None
-    yield from ((caller.path(folder), None) for folder in caller.settings.agent_dirs)
-    host = hosts.get(caller.host or hosts.DEFAULT)
-    if own := host.agent_folder(caller):
-        yield own, host.name

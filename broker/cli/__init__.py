@@ -14,6 +14,7 @@ SECTIONS = {
         "close": "broker.cli.delegate:close",
         "open": "broker.cli.status:open_window",
         "agents": "broker.cli.agents:agents",
+        "trust": "broker.cli.trust:trust",
         "worker": "broker.cli.worker:worker",
     },
     "Mail": {

@@ -10,10 +10,10 @@ _KEYS = "name description host model thinking auto_exit tools exclude_tools path
 
 
 def complete_agent(ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
-    from broker.agents import roster
+    from broker.agents.roster import Roster
 
     caller = shell.caller(ctx.params.get("agent_dirs") or ())
-    return [name for name in roster.names(hosts, caller) if name.startswith(typed)]
+    return [name for name in Roster(hosts, caller).names() if name.startswith(typed)]
 
 
 @click.command()
@@ -23,20 +23,33 @@ def complete_agent(ctx: click.Context, _param: click.Parameter, typed: str) -> l
 def agents(_mailbox: object, agent_dirs: tuple[str, ...], as_json: bool) -> None:
     """List the agents that you can delegate to.
 
-    A file that cannot be used is left out, and named on standard error with the reason.
+    One that cannot launch from here is listed with the reason. A file that cannot be read, or that
+    waits for trust, is left out and named on standard error.
     """
-    from broker.agents import roster
+    from broker.agents import readiness, roster
     from mailbus.text import one_line
 
     caller = shell.caller(agent_dirs)
-    found, warnings = roster.load(hosts, caller)
-    for warning in warnings:
-        common.remark(warning)
-    if not found:
-        if not warnings:
-            common.remark(f"There are no agents. {roster.how_to_add(caller)}")
-    elif as_json:
-        common.write_json({key: getattr(agent, key) for key in _KEYS.split()} for agent in found)
-    else:
-        rows = [[a.name, a.host, a.model or "", one_line(a.description or "", 90)] for a in found]
+    usable, waiting, broken = roster.Roster(hosts, caller).load()
+    for remark in (*broken, *(one.waiting for one in waiting)):
+        common.remark(remark)
+    listed = readiness.of_all(hosts, usable, caller)
+    if as_json:
+        common.write_json(
+            {key: getattr(agent, key) for key in _KEYS.split()}
+            | ({"problem": problem} if problem else {})
+            for agent, problem in listed
+        )
+    elif listed:
+        rows = [
+            [
+                a.name,
+                a.host,
+                a.model or "",
+                f"cannot launch: {problem}" if problem else one_line(a.description or "", 90),
+            ]
+            for a, problem in listed
+        ]
         common.write_table(["AGENT", "HOST", "MODEL", "DESCRIPTION"], rows)
+    if not (listed or waiting or broken):
+        common.remark(f"There are no agents. {roster.how_to_add(caller)}")

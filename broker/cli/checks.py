@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from broker import hosts
-from broker.agents import roster
+from broker.agents import readiness, roster
 from broker.caller import Caller
 from broker.hosts.findings import Finding, program_finding
 from mailbus import files, history, settings, system, text
@@ -124,24 +124,30 @@ def _settings(caller: Caller) -> Iterator[Finding]:
 
 
 def _agents(caller: Caller) -> Iterator[Finding]:
-    agents, warnings = roster.load(hosts, caller)
-    for warning in warnings:
+    usable, waiting, broken = roster.Roster(hosts, caller).load()
+    for warning in broken:
         yield Finding("fault", "agents", warning, "Mend the file, or move it out of that folder.")
-    for agent in agents:
-        if agent.command and not caller.which(agent.command[0]):
-            problem = f"{agent.path} runs {agent.command[0]}, which is missing or not executable"
-            yield Finding("fault", "agents", problem, "Install it, or mend the file's command.")
-    if agents:
-        yield Finding("ok", "agents", text.one_line(", ".join(agent.name for agent in agents)))
-    elif not warnings:
+    yield from (Finding("note", "agents", one.waiting) for one in waiting)
+    by_problem: dict[str | None, list[str]] = {}
+    for agent, problem in readiness.of_all(hosts, usable, caller):
+        by_problem.setdefault(problem, []).append(agent.name)
+    for problem, names in by_problem.items():
+        named = text.one_line(", ".join(names))
+        if problem:
+            yield Finding("fault", "agents", f"{named} cannot launch", problem)
+        else:
+            yield Finding("ok", "agents", named)
+    if not (usable or waiting or broken):
         yield Finding("note", "agents", "there are none", roster.how_to_add(caller))
 
 
 def _mail(store: Store) -> Iterator[Finding]:
     findings = [found for address in store.addresses() for found in _stuck(store, address)]
     if waiting := outbox.count_waiting(store):
-        fix = "Run `mailbus relay`."
-        findings.append(Finding("note", "mail", f"{waiting} wait to go to other nodes", fix))
+        fix = "Run `mailbus relay` here and there."
+        findings.append(
+            Finding("note", "mail", f"{waiting} wait for other nodes to confirm them", fix)
+        )
     yield from findings or [Finding("ok", "mail", "none is stuck")]
 
 

@@ -198,5 +198,7 @@ def _follow(shell: Shell, status: Status, wait: bool, timeout: float | None, as_
         common.write_json([msgspec.to_builtins(status)])
     else:
         common.write_text(status.id)
+    for notice in status.notices:
+        common.remark(texts.notice(status, notice))
     if status.state == "queued" or texts.how_to_watch(status):
         common.remark(texts.started(status))

@@ -2,7 +2,6 @@
 
 import os
 import uuid
-from dataclasses import asdict
 
 import click
 
@@ -35,4 +34,4 @@ def mcp(address: str | None, root: str | None, agent_dirs: tuple[str, ...]) -> N
     if presence.of(mailbox.store, mailbox.address):
         server.serve(mailbox.store, lambda _meta: mailbox.address)
     else:
-        asyncio.run(standalone.serve(mailbox, asdict(shell.caller(agent_dirs))))
+        asyncio.run(standalone.serve(mailbox, shell.caller(agent_dirs)))

@@ -53,7 +53,7 @@ def worker(
 
     store, caller = Store(root), shell.caller(agent_dirs)
     names.check_name(pool, "pool")
-    agents = [roster.find(hosts, name, caller).name for name in (*allowed, *more)]
+    agents = [roster.Roster(hosts, caller).find(name).agent.name for name in (*allowed, *more)]
     way_in = access.of_running_relay(store)
     from broker.pool.worker import Worker
     from mailbus.relay import connection

@@ -54,7 +54,14 @@ class DelegationCalls:
         attend: bool = False,
         owner: Owner | None = None,
     ) -> Status:
-        taking = self._intake.delegate(asked, caller, lambda r: self._attend(r, attend), owner)
+        taking = self._intake.delegate(
+            asked, caller, lambda r: self._attend(r, attend), owner, is_typed=False
+        )
+        return await self._receipt(await self._finish(taking))
+
+    async def delegate_as_typed(self, asked: protocol.Delegate, caller: Caller) -> Status:
+        """For a `/delegate` line. No client of the socket can claim that a person typed."""
+        taking = self._intake.delegate(asked, caller, lambda _request: None, None, is_typed=True)
         return await self._receipt(await self._finish(taking))
 
     async def resume(self, asked: protocol.Resume, caller: Caller, attend: bool = False) -> Status:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from broker.background import Signal
 from broker.caller import Caller
-from broker.delegation import events, launch, naming
+from broker.delegation import consent, events, launch, naming
 from broker.delegation.attached import Attached
 from broker.delegation.book import Book, now
 from broker.delegation.launch import Plan, Planner
@@ -58,10 +58,16 @@ class Intake:
         return delegation.id in self._refused and self._starter.is_stalled(delegation)
 
     async def delegate(
-        self, asked: Delegate, caller: Caller, on_task: OnTask, owner: Owner | None = None
+        self,
+        asked: Delegate,
+        caller: Caller,
+        on_task: OnTask,
+        owner: Owner | None,
+        *,
+        is_typed: bool,
     ) -> Request:
         naming.check_may_delegate(self._records, self._mailbox.address, caller.env)
-        draft, prompt = await self._planner.draft(asked, caller)
+        draft, prompt, notices = await self._planner.draft(asked, caller, is_typed=is_typed)
         is_a_shells = not owner and not self._has_session()
         draft = replace(draft, owner=owner, scope=draft.checkout if is_a_shells else "")
         limits = self._planner.limits_of(caller, draft)
@@ -74,7 +80,7 @@ class Intake:
                 limits = await self._emit_launch(plan, limits)
             else:
                 self._pool.offer(draft.id, draft.agent)
-            task = self._send(draft, asked.task, limits, on_task)
+            task = replace(self._send(draft, asked.task, limits, on_task), notices=notices)
             self._book.apply(draft.id, events.Asked(task, now()), must_save=True)
         except (MailbusError, OSError):
             await self._discard(draft)
@@ -142,6 +148,7 @@ class Intake:
     async def _resume(
         self, delegation: Delegation, asked: Resume, caller: Caller, on_task: OnTask
     ) -> Request:
+        consent.check_again(delegation, caller.power, caller.env)
         limits, tree = self._planner.limits_of(caller, delegation), None
         if self._starter.is_stalled(delegation):
             is_parent = caller.host is not None

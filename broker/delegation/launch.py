@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from broker.agents import roster
+from broker import power
+from broker.agents import choice
 from broker.agents.agent import Agent
+from broker.agents.roster import Found, Roster
 from broker.caller import Caller
-from broker.delegation import texts
-from broker.delegation.model import Delegation, Limits
+from broker.delegation import consent, texts
+from broker.delegation.model import Delegation, Limits, Source
 from broker.delegation.protocol import Delegate
 from broker.delegation.records import Records, Report
 from broker.delegation.spec import Hosts, Launch, LaunchSpec
@@ -21,6 +23,7 @@ from broker.placements import tmux
 from broker.placements.place import MARK_VARIABLE, Order
 from broker.rpc import endpoint
 from broker.workspace import worktree
+from broker.workspace.worktree import Worktree
 from mailbus import settings, text
 from mailbus.envelope import check_body
 from mailbus.errors import Refused
@@ -57,7 +60,8 @@ class Plan:
 
 class Draft(NamedTuple):
     delegation: Delegation
-    prompt: str
+    prompt: str = ""
+    notices: tuple[str, ...] = ()
 
 
 class Planner:
@@ -66,7 +70,8 @@ class Planner:
     def __init__(self, store: Store, records: Records, hosts: Hosts, parent: str) -> None:
         self._store, self._records, self._hosts, self._parent = store, records, hosts, parent
 
-    async def draft(self, asked: Delegate, caller: Caller) -> Draft:
+    async def draft(self, asked: Delegate, caller: Caller, *, is_typed: bool) -> Draft:
+        """`is_typed` says that the person typed this launch, and no model asked for it."""
         check_task(asked.task)
         _check_options(asked)
         key = str(uuid.uuid4())
@@ -81,14 +86,21 @@ class Planner:
             checkout=settings.checkout_of(caller.cwd),
         )
         if asked.on:
-            return Draft(structs.replace(blank, pool=_checked_pool(asked, caller)), "")
-        agent = await self._checked_agent(asked, caller)
-        has_session = self._hosts.get(agent.host).has_session
-        tree, cwd = None, _folder(asked.cwd, caller)
-        if asked.worktree:
-            path = self._store.own("worktrees", key)
-            tree, cwd = await worktree.plan(asked.worktree, path, caller)
-        agent = self._hosts.get(agent.host).confine(agent, caller.power, cwd, caller)
+            return Draft(structs.replace(blank, pool=_checked_pool(asked, caller, is_typed)))
+        found = Roster(self._hosts, caller).find(asked.agent)
+        agent = await self._checked_agent(found, asked, caller)
+        host = self._hosts.get(agent.host)
+        given = power.Consent(found.is_own, found.is_trusted, is_typed)
+        limits = power.to_pass_on(caller.power, given, agent.host)
+        tree, cwd = await self._workplace(blank, agent, asked, caller)
+        if tree and limits.read_only and not given.covers_this_launch:
+            raise Refused("This session may only read, so it cannot make a branch and a worktree.")
+        limits = consent.parents_power(limits, tree)
+        if limits.sandbox and not power.is_inside(os.path.realpath(cwd), limits.sandbox):
+            raise Refused(
+                f"This session is sandboxed, so its delegates work inside {limits.sandbox}."
+            )
+        agent, has_session = host.confine(agent, limits, cwd, caller), host.has_session
         delegation = structs.replace(
             blank,
             host=agent.host,
@@ -100,12 +112,17 @@ class Planner:
             tools=agent.tools,
             exclude_tools=agent.exclude_tools or None,
             command=agent.command,
+            source=Source(
+                agent.path, found.is_own, needs_trust=bool(found.doubt and found.is_trusted)
+            ),
             host_keys=agent.host_keys,
             power=agent.power,
             deadline=asked.deadline,
             worktree=tree,
         )
-        return Draft(delegation, texts.role(agent.body, delegation) if has_session else agent.body)
+        consent.check(delegation, caller.power, given)
+        prompt = texts.role(agent.body, delegation) if has_session else agent.body
+        return Draft(delegation, prompt, agent.notices)
 
     def limits_of(self, caller: Caller, delegation: Delegation) -> Limits:
         """A parent's trust covers its own folder, and that folder in a worktree."""
@@ -179,20 +196,32 @@ class Planner:
             "broker": endpoint.python_module("broker"),
         }
 
-    async def _checked_agent(self, asked: Delegate, caller: Caller) -> Agent:
-        agent = roster.find(self._hosts, asked.agent, caller)
-        inherits = caller.host == agent.host
-        model = None if asked.model == "inherit" else asked.model or agent.model
-        thinking = asked.thinking.lower() if asked.thinking else agent.thinking
+    async def _checked_agent(self, found: Found, asked: Delegate, caller: Caller) -> Agent:
         agent = replace(
-            agent,
-            model=model or (caller.model if inherits else None),
-            thinking=thinking or (caller.thinking if inherits else None),
+            found.agent,
+            model=None if asked.model == "inherit" else asked.model or found.agent.model,
+            thinking=asked.thinking.lower() if asked.thinking else found.agent.thinking,
         )
         try:
-            return await self._hosts.get(agent.host).check(agent, caller)
+            return await choice.checked(self._hosts, agent, caller)
         except Refused as refusal:
             raise Refused(f"{agent.name} ({agent.path}) cannot be started: {refusal}") from None
+
+    async def _workplace(
+        self, blank: Delegation, agent: Agent, asked: Delegate, caller: Caller
+    ) -> tuple[Worktree | None, str]:
+        """Its worktree, if it is to have one, and its folder."""
+        folder = caller.path(asked.cwd or ".")
+        if not os.path.isdir(folder) or not os.access(folder, os.X_OK):
+            raise Refused(f"The folder {folder!r:.300} does not exist, or cannot be entered.")
+        if not (asked.worktree or agent.worktree):
+            return None, folder
+        branch = (
+            asked.worktree
+            or f"{re.sub(r'[^A-Za-z0-9]+', '-', agent.name).strip('-') or 'agent'}-{blank.id[:8]}"
+        )
+        path = self._store.own("worktrees", blank.id)
+        return await worktree.plan(branch, path, replace(caller, cwd=folder))
 
 
 def check_task(task: str) -> None:
@@ -212,24 +241,16 @@ def _check_options(asked: Delegate) -> None:
         raise Refused("The deadline must be a number of seconds above 0, and at most a year.")
 
 
-def _checked_pool(asked: Delegate, caller: Caller) -> str:
+def _checked_pool(asked: Delegate, caller: Caller, is_typed: bool) -> str:
     for name, value in structs.asdict(asked).items():
         is_so_anyway = value in (None, "") or (name == "auto_exit" and value)
         if name not in _FOR_A_POOLS_PARENT_TO_CHOOSE and not is_so_anyway:
             raise Refused(f"A pool takes only an agent, a task and a label. Leave out {name}.")
-    if caller.workspace:
-        raise Refused("This session is sandboxed, so its delegates work on this machine.")
+    if caller.power.is_limited and not is_typed:
+        raise Refused(
+            "This session has limits that a pool cannot apply, so its delegates work on this "
+            "machine. The person can use a pool by typing /delegate."
+        )
     if not asked.agent or asked.agent != text.one_line(asked.agent):
         raise Refused(f"{asked.agent!r:.80} cannot be an agent's name.")
     return names.check_name(asked.on or "", "pool")
-
-
-def _folder(typed: str | None, caller: Caller) -> str:
-    folder = caller.path(typed or ".")
-    if not os.path.isdir(folder) or not os.access(folder, os.X_OK):
-        raise Refused(f"The folder {folder!r:.300} does not exist, or cannot be entered.")
-    if caller.workspace:
-        workspace = os.path.realpath(caller.workspace)
-        if os.path.commonpath([os.path.realpath(folder), workspace]) != workspace:
-            raise Refused(f"This session is sandboxed, so its delegates work inside {workspace}.")
-    return folder

@@ -56,6 +56,7 @@ class Task(Struct, frozen=True):
     sent_at: float
     announce: bool  # A session asked, and its conversation is to be told.
     limits: Limits = Limits()
+    notices: tuple[str, ...] = ()  # For the person, on how it was launched.
     attempts: tuple[Attempt, ...] = ()
     ending: Ending | None = None
     closed_at: float | None = None
@@ -110,6 +111,14 @@ class Owner(Struct, frozen=True):
     started: str | None
 
 
+class Source(Struct, frozen=True):
+    """The agent file that a delegation was made from."""
+
+    path: str
+    is_own: bool  # It is the person's, and not a repository's.
+    needs_trust: bool  # It may be launched only for as long as it is trusted.
+
+
 class Delegation(Struct, frozen=True):
     """One agent, one conversation and one folder, under one parent. With no task it is a draft."""
 
@@ -129,6 +138,7 @@ class Delegation(Struct, frozen=True):
     tools: tuple[str, ...] | None = None
     exclude_tools: tuple[str, ...] | None = None
     command: tuple[str, ...] | None = None
+    source: Source | None = None
     host_keys: dict[str, Any] = {}
     power: Power = Power()  # What its host holds it to, at every launch.
     deadline: float | None = None

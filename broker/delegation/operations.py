@@ -1,11 +1,15 @@
 """The delegation tools and `/delegate`, for a parent's session."""
 
+from collections.abc import Awaitable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any
 
 from msgspec import Struct
 
-from broker.agents import roster
+from broker.agents import choice, menu, roster
 from broker.agents.agent import Agent
+from broker.agents.trust import NeedsTrust
 from broker.caller import Caller
 from broker.delegation import naming, protocol, slash, texts, views
 from broker.delegation.attached import ParentHost
@@ -13,13 +17,19 @@ from broker.delegation.calls import DelegationCalls
 from broker.delegation.model import Delegation
 from broker.delegation.supervisor import Supervisor
 from mailbus.errors import MailbusError, Refused, explain
-from mailbus.text import one_line
+from mailbus.text import one_line, printable
 from mailbus.tools import About, Command, Tool, parameters_of, read_arguments
+
+_MOST_WARNINGS = 3
 
 
 class _ShowStatus(Struct):
     id: str | None = None
     page: Annotated[float | None, About("Of a long answer")] = None
+
+
+class _Search(Struct):
+    query: Annotated[str, About("A few words on the job")]
 
 
 class DelegationOperations:
@@ -29,13 +39,21 @@ class DelegationOperations:
         self._calls, self._host, self._caller_at_start = calls, host, caller
         self._mailbox, self._records = supervisor.mailbox, supervisor.records
         self._book, self._hosts = supervisor.book, supervisor.hosts
+        self._person = supervisor.person
 
     def tools(self) -> list[Tool]:
+        listing = self._listing()
+        self._name_what_is_left_out(listing)
         how_to_add = roster.how_to_add(self._caller_at_start)
+        description = texts.tool_description(self._launchable(listing), how_to_add)
+        search = Tool(
+            menu.SEARCH_TOOL, "Find agents to delegate to.", parameters_of(_Search), self._search
+        )
         return [
+            *([] if description.is_whole else [search]),
             Tool(
                 "delegate",
-                texts.tool_description(self._agents(), how_to_add),
+                description.text,
                 parameters_of(protocol.Delegate),
                 self._delegate,
             ),
@@ -58,14 +76,33 @@ class DelegationOperations:
         description = "Have an agent do a task in its own window: /delegate AGENT TASK"
         return [Command("delegate", description, self._delegate_command, self._complete)]
 
-    def _agents(self) -> list[Agent]:
+    def _listing(self) -> roster.Listing:
         try:
-            agents, warnings = roster.load(self._hosts, self._caller_at_start)
+            return roster.Roster(self._hosts, self._caller_at_start).load()
         except (MailbusError, OSError) as error:
-            agents, warnings = [], [explain(error)]
-        for warning in warnings:
-            self._mailbox.warn(warning)
+            return roster.Listing([], [], [explain(error)])
+
+    def _launchable(self, listing: roster.Listing) -> list[Agent]:
+        agents = []
+        for found in listing.usable:
+            with suppress(Refused):  # `mailbus agents` and `doctor` say why.
+                ready = choice.reviewed(self._hosts, found.agent, self._caller_at_start)
+                # What it inherits is left out, since the parent's model may change.
+                agents.append(
+                    replace(ready, model=found.agent.model, thinking=found.agent.thinking)
+                )
         return agents
+
+    def _name_what_is_left_out(self, listing: roster.Listing) -> None:
+        # A folder that its host does not trust has been asked about already.
+        waiting = listing.waiting if self._caller_at_start.trusted else []
+        warnings = [*(one.waiting for one in waiting), *listing.broken]
+        for warning in warnings[:_MOST_WARNINGS]:
+            self._mailbox.warn(warning)
+        if (more := len(warnings) - _MOST_WARNINGS) > 0:
+            self._mailbox.warn(
+                f"{more} more agent files are left out. `mailbus agents` names them."
+            )
 
     def _find(self, typed: str, *, to_change: bool) -> Delegation:
         found = naming.find(self._records, typed, self._mailbox.address, None, to_change=to_change)
@@ -73,13 +110,27 @@ class DelegationOperations:
             raise Refused(f"Delegation {found.id} belongs to {found.parent}.")
         return found
 
+    async def _search(self, query: str) -> str:
+        return menu.search(query, self._launchable(self._listing()))
+
     async def _delegate(self, **asked: Any) -> str:
         caller = await self._host.caller()
-        return texts.started(await self._calls.delegate(protocol.Delegate(**asked), caller))
+        return await self._for_the_model(self._calls.delegate(protocol.Delegate(**asked), caller))
 
     async def _resume(self, id: str, task: str) -> str:
         asked = protocol.Resume(self._find(id, to_change=True).id, task)
-        return texts.started(await self._calls.resume(asked, await self._host.caller()))
+        return await self._for_the_model(self._calls.resume(asked, await self._host.caller()))
+
+    async def _for_the_model(self, starting: Awaitable[protocol.Status]) -> str:
+        try:
+            return self._receipt(await starting)
+        except NeedsTrust as refusal:
+            self._host.notify(printable(str(refusal)), "warning")
+            raise
+
+    def _receipt(self, status: protocol.Status) -> str:
+        self._person.pass_on(status)
+        return texts.started(status)
 
     async def _close(self, id: str) -> str:
         try:
@@ -99,12 +150,18 @@ class DelegationOperations:
 
     async def _delegate_command(self, line: str) -> str:
         if not line.strip():
-            names = ", ".join(agent.name for agent in self._agents())
-            known = f"Agents: {names}" if names else roster.how_to_add(self._caller_at_start)
+            names = ", ".join(one.agent.name for one in self._listing().usable)
+            known = (
+                f"Agents: {one_line(names, 2000)}"
+                if names
+                else roster.how_to_add(self._caller_at_start)
+            )
             raise Refused(f"{slash.USAGE}\n{known}")
         parameters = parameters_of(protocol.Delegate)
-        return await self._delegate(**read_arguments(parameters, slash.parse(line)))
+        asked = protocol.Delegate(**read_arguments(parameters, slash.parse(line)))
+        return self._receipt(await self._calls.delegate_as_typed(asked, await self._host.caller()))
 
     def _complete(self, typed: str) -> list[tuple[str, str]]:
-        agents = {one_line(one.name): one_line(one.description or "") for one in self._agents()}
+        found = (one.agent for one in self._listing().usable)
+        agents = {one_line(one.name): one_line(one.description or "") for one in found}
         return slash.complete(typed, agents)

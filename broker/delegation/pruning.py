@@ -50,5 +50,7 @@ def _can_lose_worktree(delegation: Delegation, dry_run: bool) -> bool:
 def _remove(store: Store, records: Records, delegation: Delegation) -> None:
     for task in delegation.tasks:
         Holds(store, delegation.parent).forget(task.request_id)
+    if delegation.worktree:
+        worktree.forget_work(delegation.worktree)
     Offers(store).remove(delegation.id)
     records.remove(delegation)

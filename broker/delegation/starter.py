@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import partial
 
 from broker.background import Signal
-from broker.delegation import events, texts
+from broker.delegation import consent, events, texts
 from broker.delegation.book import Book, now
 from broker.delegation.effect_runner import Troubles
 from broker.delegation.launch import Plan, Planner
@@ -89,8 +89,12 @@ class Starter:
 
     async def _open(self, delegation: Delegation) -> None:
         key, plan = delegation.id, self._plans[delegation.id]
-        if not os.path.isdir(delegation.cwd):
-            self._never_started(delegation, f"its folder, {delegation.cwd}, no longer exists.")
+        try:
+            if not os.path.isdir(delegation.cwd):
+                raise Refused(f"its folder, {delegation.cwd}, no longer exists.")
+            consent.check_still_trusted(delegation, plan.caller.env)
+        except Refused as refusal:
+            self._never_started(delegation, str(refusal))
             return
         if before := self._records.report_of(key):
             self._records.save_report(key, Report(session_file=before.session_file))

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Sequence
 
+from broker.agents import menu
 from broker.agents.agent import Agent
 from broker.delegation.model import Delegation
 from broker.delegation.protocol import Outcome, Status
@@ -61,25 +62,17 @@ def would_not_stop(seconds: float, screen: str) -> str:
     return "\n".join([overran(seconds), *_last_lines(screen)])
 
 
-def tool_description(agents: Sequence[Agent], how_to_add: str) -> str:
-    lines = [
+def tool_description(agents: Sequence[Agent], how_to_add: str) -> menu.Menu:
+    """Every request carries it, and Claude Code cuts a longer one, so it stays under 2,000."""
+    about = (
         "Have an agent do a task in the background. Returns an id at once; the result arrives "
         "later as a [delegate] message, so do not poll. Set auto_exit false to go on talking "
-        "to it by mail.",
-        "Agents:" if agents else f"There are no agents yet. {how_to_add}",
-    ]
-    for agent in agents:
-        traits = [
-            agent.model,
-            agent.thinking and f"thinking {agent.thinking}",
-            None if agent.auto_exit else "auto-exit off",
-            agent.tools is not None and f"only {' '.join(agent.tools) or 'no tools'}",
-            agent.exclude_tools and f"without {' '.join(agent.exclude_tools)}",
-        ]
-        about = f": {text.one_line(agent.description, 300)}" if agent.description else ""
-        known = ", ".join(str(trait) for trait in traits if trait)
-        lines.append(f"- {text.one_line(agent.name + (f' ({known})' if known else ''))}{about}")
-    return "\n".join(lines)
+        "to it by mail."
+    )
+    if not agents:
+        return menu.Menu(f"{about}\nThere are no agents yet. {how_to_add}", True)
+    listed = menu.within(1990 - len(about), agents)
+    return listed._replace(text=f"{about}\n{listed.text}")
 
 
 def started(status: Status) -> str:

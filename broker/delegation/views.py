@@ -66,7 +66,7 @@ def status(
         note=live.note,
         stalled=live.stalled,
         question=live.question,
-        notices=[notice.text for notice in report.notices if notice.at >= task.sent_at],
+        notices=[*task.notices, *(one.text for one in report.notices if one.at >= task.sent_at)],
     )
 
 

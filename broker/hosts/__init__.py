@@ -10,8 +10,9 @@ if TYPE_CHECKING:
 NAMES: tuple[str, ...] = ("pi", "claude", "codex", "command")
 PROGRAMS = tuple(name for name in NAMES if name != "command")
 DEFAULT = "pi"
+ALIAS_OWNER = "claude"  # It knows every model alias, such as `sonnet`.
 
-_OWNERS = {".pi/agents": "pi", ".claude/agents": "claude"}
+_OWNERS = {".pi/agents": "pi", ".claude/agents": "claude", ".codex/agents": "codex"}
 PROJECT_FOLDERS = tuple(_OWNERS)
 
 
@@ -29,9 +30,9 @@ def part(name: str, module: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{name}.{module}")
 
 
-def owner_of(folder: str) -> str | None:
-    """The host whose agents a folder holds, if its path says."""
-    return next((host for end, host in _OWNERS.items() if folder.endswith(f"/{end}")), None)
+def owner_of(path: str) -> str | None:
+    """The host whose agents are kept at a path, if the path says."""
+    return next((host for end, host in _OWNERS.items() if f"/{end}/" in f"{path}/"), None)
 
 
 def identity_variables() -> set[str]:

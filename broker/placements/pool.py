@@ -34,9 +34,7 @@ class PoolPlacement:
 
     def heard(self) -> list[str]:
         """The pools that have a worker now."""
-        return [
-            one for one in directory.pools(self._store) if directory.has_worker(self._store, one)
-        ]
+        return directory.pools(self._store)
 
     async def start(self, order: Order) -> Remote:
         while not (place := self.taken(order.mark)):

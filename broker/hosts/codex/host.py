@@ -22,6 +22,9 @@ class CodexHost(Host):
         *("MAILBUS_ADDRESS_FROM", program.DESK),
     )
 
+    def agent_folder(self, caller: Caller) -> str:
+        return f"{program.home(caller)}/agents"
+
     def review(self, agent: Agent, caller: Caller) -> Agent:
         return tools.translated(agent)
 

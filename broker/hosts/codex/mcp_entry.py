@@ -17,13 +17,14 @@ from mailbus.store import Store
 
 
 def main(*args: str) -> None:
+    from broker.caller import Caller
     from broker.hosts.mcp import server, standalone
 
     if args:
         server.serve(Store(args[0]), lambda _meta: _address_in(Path(args[1])))
     else:
         # Codex does not say whether it is sandboxed, so it counts as that.
-        caller = {"cwd": os.getcwd(), "env": dict(os.environ), "workspace": os.getcwd()}
+        caller = Caller(os.getcwd(), dict(os.environ), workspace=os.getcwd())
         asyncio.run(standalone.serve(Mailbox(str(uuid.uuid4())), caller))
 
 

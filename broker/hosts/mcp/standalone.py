@@ -1,7 +1,5 @@
 """An MCP client that is no host of ours gets a session here, for as long as it stays."""
 
-from typing import Any
-
 from broker.caller import Caller
 from broker.hosts.adapter import Adapter
 from broker.hosts.mcp.server import serve_async
@@ -21,8 +19,8 @@ class _Session(Adapter):
         self._mailbox.warn(text.removeprefix("mailbus: "))
 
 
-async def serve(mailbox: Mailbox, caller: dict[str, Any]) -> None:
-    session = _Session(mailbox, Caller(**caller))
+async def serve(mailbox: Mailbox, caller: Caller) -> None:
+    session = _Session(mailbox, caller)
     session.broker.open()
     session.reports.ready()
     if not await session.broker.attached():
