@@ -15,6 +15,7 @@ MAX_BODY = 16 * 1024 * 1024
 MAX_FILE = 6 * MAX_BODY + 1024 * 1024  # JSON may spend six bytes on one.
 MAX_ID = 256
 MAX_IN_REPLY_TO = 50
+POWER = "power"  # The key on a limited session's mail: its limits, and its address as `session`.
 
 _TYPE_NAMES = {str: "text", int: "a whole number", list: "a list"}
 

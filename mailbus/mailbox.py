@@ -6,10 +6,11 @@ import threading
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cached_property
 from itertools import islice
 
 from mailbus import addressing, delivery, files, presence, store
-from mailbus.envelope import Envelope, check_address, compose
+from mailbus.envelope import POWER, Envelope, check_address, compose
 from mailbus.errors import BadEnvelope, Refused, TimedOut
 from mailbus.inbox import Inbox, Mail, Warn
 from mailbus.store import Store
@@ -37,9 +38,11 @@ def is_in_an_agents_shell() -> bool:
 
 
 class Mailbox:
-    """An address under a root. It holds no state, so threads and processes may share it.
+    """An address under a root. Threads and processes may share it.
 
-    The address defaults to `MAILBUS_ADDRESS`, else `user`. `warn` hears of bad entries.
+    The address defaults to `MAILBUS_ADDRESS`, else `user`. `warn` hears of bad entries, and of
+    mail that awaits approval. In a session's shell, mail carries that session's limits. With
+    `is_broker` it carries those of the address's own session, wherever this process was started.
     """
 
     def __init__(
@@ -48,6 +51,7 @@ class Mailbox:
         root: str | os.PathLike[str] | None = None,
         *,
         warn: Warn = to_stderr,
+        is_broker: bool = False,
     ) -> None:
         # A host that picks its session's id late names the variable that will hold it.
         late = os.environ.get(os.environ.get("MAILBUS_ADDRESS_FROM", ""))
@@ -57,7 +61,8 @@ class Mailbox:
         self.store = Store(root)
         self.address = self.store.spelling(address)
         self.folder = self.store.folder(self.address)
-        self.warn = warn
+        self.warn, self._is_broker = warn, is_broker
+        self._looked_into: set[str] = set()
 
     def create(self) -> None:
         """Make this address exist, so that others can send to it."""
@@ -83,7 +88,8 @@ class Mailbox:
         if session := presence.of(self.store, self.address):
             _check_session_may_send(session, to)
             hops = session.hops
-        return compose(self.address, to, body, kind=kind, hops=hops, id=id)
+        draft = compose(self.address, to, body, kind=kind, hops=hops, id=id)
+        return self._with_limits(draft, session)
 
     def post(self, drafts: Iterable[Envelope], *, maybe_sent: bool = True) -> None:
         """Put drafts on disk, in order. Posting one again is harmless."""
@@ -92,6 +98,8 @@ class Mailbox:
             waiting = (one._replace(extra={**one.extra, VIA: "agent"}) for one in waiting)
         while batch := list(islice(waiting, delivery.BATCH)):
             delivery.deliver(self.store, batch, maybe_sent=maybe_sent)
+            if not self._is_broker:
+                self._warn_if_held(batch)
 
     def send(
         self,
@@ -131,6 +139,7 @@ class Mailbox:
         confined = session and session.only_to not in ("", to)
         if confined and any(self._received(request).sender != to for request in requests):
             raise Refused(f"This delegate may answer only what it was asked, and {to} did not ask.")
+        reply = self._with_limits(reply, session)
         self.post([reply], maybe_sent=False)
         if session:
             for request in requests:
@@ -214,6 +223,32 @@ class Mailbox:
     def peek(self) -> Iterator[tuple[Envelope, str]]:
         """Each waiting envelope with its path, leaving it where it is."""
         return Inbox(self.store, self.address, self.warn).peek(set())
+
+    @cached_property
+    def _session_around(self) -> presence.Presence | None:
+        return presence.around(self.store)
+
+    def _with_limits(self, mail: Envelope, own: presence.Presence | None) -> Envelope:
+        """`own` is the session that has this address open, as it stands now."""
+        writer = own if self._is_broker else self._session_around
+        if writer and not self._is_broker:
+            # Its limits may have changed since. A script that outlives it keeps those it had.
+            is_own = writer.address == self.address
+            now = own if is_own else presence.around(self.store)
+            writer = now if now and now.pid == writer.pid else writer
+        if not (writer and writer.limits):
+            return mail
+        return mail._replace(extra={POWER: {**writer.limits, "session": writer.address}})
+
+    def _warn_if_held(self, sent: list[Envelope]) -> None:
+        """Only once for each recipient, because learning it means waiting for that session."""
+        for mail in sent:
+            if POWER in mail.extra and mail.kind != "reply" and mail.to not in self._looked_into:
+                from mailbus import approvals
+
+                self._looked_into.add(mail.to)
+                if news := approvals.news_for_sender(self.store, mail):
+                    self.warn(news)
 
     def _is_an_agent(self) -> bool:
         """Whether a session or a delegate is using the person's address."""

@@ -24,9 +24,16 @@ class Presence(NamedTuple):
     only_to: str = ""  # The one address that it may write to, if it is confined.
     power: Mapping[str, Any] = {}  # Its limits, in the broker's terms.
 
+    @property
+    def limits(self) -> dict[str, Any]:
+        """Its power, less the part that only its own host can read. Empty if it has no limit."""
+        return {key: value for key, value in self.power.items() if key not in ("host", "mode")}
+
 
 # Only for writing. Other providers write these files too, with no version, and keep their own.
 _RECORD = RecordKind("running session", dict)
+# An empty file PID.ADDRESS for each session, so that `around` need not read them all.
+_BY_PID = "pids"
 
 
 def publish(store: Store, presence: Presence) -> None:
@@ -45,11 +52,15 @@ def publish(store: Store, presence: Presence) -> None:
         "power": presence.power,
         "updated": time.strftime("%FT%T.000Z", time.gmtime()),
     }
+    if not os.path.exists(entry := store.own(_BY_PID, f"{presence.pid}.{presence.address}")):
+        _unlist(store, presence.address)
+        files.replace(entry, b"", durable=False)
     _RECORD.write(_path(store, presence.address), fields, durable=False)
 
 
 def withdraw(store: Store, address: str) -> None:
     files.remove(_path(store, address))
+    _unlist(store, address)
 
 
 def of(store: Store, address: str) -> Presence | None:
@@ -77,16 +88,33 @@ def around(store: Store) -> Presence | None:
     named = os.environ.get("MAILBUS_ADDRESS") or os.environ.get(
         os.environ.get("MAILBUS_ADDRESS_FROM", ""), ""
     )
-    for one in stores:
-        if envelope.is_address(named) and (session := of(one, named)):
-            return session
-    by_pid = {session.pid: session for one in stores for session in everyone(one)}
+    # Ancestry comes first, since a command can set any variable. A sandbox leaves only those.
+    if sessions := _of_nearest_ancestor(stores):
+        return max(sessions, key=lambda one: (one.address == named, bool(one.limits)))
+    by_name = (of(one, named) for one in stores if envelope.is_address(named))
+    return next(filter(None, by_name), None)
+
+
+def _of_nearest_ancestor(stores: list[Store]) -> list[Presence]:
+    """One process may have several sessions open."""
+    listed: dict[str, list[tuple[Store, str]]] = {}
+    for store in stores:
+        for name in files.names_in(store.own(_BY_PID)):
+            listed_pid, _, address = name.partition(".")
+            listed.setdefault(listed_pid, []).append((store, address))
     pid = os.getppid()
-    while by_pid and pid > 1:
-        if pid in by_pid:
-            return by_pid[pid]
+    while listed and pid > 1:
+        found = (of(store, address) for store, address in listed.get(str(pid), ()))
+        if sessions := [one for one in found if one and one.pid == pid]:
+            return sessions
         pid = system.parent_of(pid)
-    return None
+    return []
+
+
+def _unlist(store: Store, address: str) -> None:
+    for name in files.names_in(store.own(_BY_PID)):
+        if name.partition(".")[2] == address:
+            files.remove(store.own(_BY_PID, name))
 
 
 def waits_for(store: Store, start: str, goal: str) -> bool:

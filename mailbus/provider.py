@@ -20,6 +20,12 @@ class Keeper(Limit, Protocol):
     def awaits_alone(self, envelope: Envelope) -> bool:
         """Whether this answers only asks that are waiting for it, and so is for no listener."""
 
+    def has_changed_its_mind(self) -> bool:
+        """Whether it may now want mail that it passed over. Asked before each scan."""
+
+    def turns_away(self, mail: Mail) -> bool:
+        """Whether it has disposed of this claim, which no listener may then see."""
+
     def note_sent(self, request: Envelope) -> None:
         """A listener has sent this request in the session's name."""
 
@@ -99,6 +105,8 @@ class Provider:
         self._scanning = True
         try:
             inbox = self.inbox
+            if self._keeper and self._keeper.has_changed_its_mind():
+                inbox.ignored.clear()
             unrecorded = sum(not self._emit(mail) for mail in inbox.claim_all())
             scan.results_scanned = not (unrecorded or inbox.skipped_result)
             scan.scanned = not (unrecorded or inbox.skipped_locked or inbox.is_behind)
@@ -110,6 +118,8 @@ class Provider:
     def _emit(self, mail: Mail) -> bool:
         """False if this is a result that its listener failed to record: it must come again."""
         keeper = self._keeper
+        if keeper and keeper.turns_away(mail):
+            return True
         inbound = hooks.Inbound(mail.envelope, mail.path, self._requests(mail), mail.redelivered)
         is_private = keeper and keeper.awaits_alone(mail.envelope)
         sound = is_private or self._bus.emit(hooks.INBOUND, inbound)

@@ -42,7 +42,7 @@ class Broker:
         self._worth_a_scan = asyncio.Event()
         self._warnings = Warnings(self._notify_person)
         warn = self._warnings.warn
-        self._mailbox = mailbox = Mailbox(address, root, warn=warn)
+        self._mailbox = mailbox = Mailbox(address, root, warn=warn, is_broker=True)
         self._background_tasks = Tasks(warn, self._changed.fire)
         self._keepalive_tasks = keepalive = Tasks(warn, self._changed.fire)
         self._listener = Listener(socket_path, self._talk, self._background_tasks)

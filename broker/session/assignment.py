@@ -90,6 +90,10 @@ class Assignment:
     def only_to(self) -> str:
         return self._record.parent if self._record.is_restricted else ""
 
+    @property
+    def is_exiting(self) -> bool:
+        return self._report.exiting
+
     def expect_host(self) -> None:
         """A host that is held at a dialog before it attaches cannot say so itself."""
         asks = self._host.asks_before_starting(Caller(self._record.cwd, dict(os.environ)))
@@ -137,6 +141,7 @@ class Assignment:
         """Nobody may be looking at this window, so the parent's person is told as well."""
         self._report.add_notice(notice)
         self._save()
+        self._keepalive_tasks.start(self._nudge_parent())
 
     def note_file(self, file: str | None) -> None:
         self._report.session_file = file

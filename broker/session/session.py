@@ -19,12 +19,14 @@ from broker.session.protocol import VERSION, CannotStart, Declarations, View, Wo
 from broker.session.run_keeper import RunKeeper
 from broker.session.setup import Setup
 from broker.session.toolbox import Toolbox
+from broker.session.waking import WakeRules
 from broker.workspace.fence.session import SessionFence
 from mailbus import files, hooks, presence, system
 from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox
 from mailbus.provider import Provider
 from mailbus.session.conversation import Conversation, Shown
+from mailbus.session.gate import Gate
 from mailbus.session.mail import SessionMail
 from mailbus.session.operations import MailOperations
 from mailbus.session.turns import How, Item
@@ -98,6 +100,7 @@ class Session:
             me,
             services.scan,
             self.refresh,
+            gate=Gate(mailbox, WakeRules(mailbox, self._caller.env, self._tell_person)),
             has_runs=has_runs,
             parent=self._assignment.parent if self._assignment else "",
         )
@@ -105,7 +108,7 @@ class Session:
             mailbox.store,
             cwd=self._caller.cwd,
             env=self._caller.env,
-            notify=self._fence_failed,
+            notify=self._tell_person,
             on_change=self.refresh,
         )
         self._host_hooks = HostHooks(services.bus, self.mail, services.scan)
@@ -144,6 +147,8 @@ class Session:
         self._background_tasks.cancel()
         self._runs.close()
         self._parent.detach(for_another_session=self._is_being_replaced)
+        if self._assignment and self._assignment.is_exiting:
+            self.mail.decline_all()  # Its work is over, so their senders would wait for ever.
         self.mail.close()
         if self._assignment:
             self._assignment.detach(for_another_session=self._is_being_replaced)
@@ -229,7 +234,7 @@ class Session:
         """Its power may have changed. Its shell, and those that it mails, read that from disk."""
         self.mail.set_power(msgspec.to_builtins(self.connection.with_power(caller).power))
 
-    def _fence_failed(self, notice: str) -> None:
+    def _tell_person(self, notice: str) -> None:
         self.connection.notify(notice, "warning")
         if self._assignment:
             self._assignment.tell_person(notice)

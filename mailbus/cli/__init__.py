@@ -4,6 +4,7 @@ COMMANDS = {
     "send": "mailbus.cli.send:send",
     "scan": "mailbus.cli.scan:scan",
     "reply": "mailbus.cli.send:reply",
+    "approve": "mailbus.cli.approve:approve",
     "list": "mailbus.cli.browse:list_addresses",
     "log": "mailbus.cli.browse:log",
     "show": "mailbus.cli.browse:show",

@@ -69,6 +69,11 @@ class Conversation:
         self._when_stored[item.key] = when_stored
         self.turns.handed[item.key] = item._replace(urge=Urge.WAKE)
 
+    def withdraw(self, key: str) -> None:
+        """Take back an item that is still waiting to be handed to the host."""
+        del self.turns.waiting[key], self._when_stored[key]
+        self._changed()
+
     def stored(self, keys: list[str]) -> None:
         for key in keys:
             if self.turns.stored(key):

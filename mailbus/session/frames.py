@@ -49,10 +49,13 @@ def frame(store: Store, inbound: hooks.Inbound, *, has_runs: bool = True, parent
     ]
     outcome = f" ({mail.status})" if mail.status not in ("", "done") else ""
     headline = f"✉ {mail.kind.capitalize()}{outcome} from {name or mail.sender}"
-    # Ids are the sender's to choose, so one sender's cannot hide another's mail.
-    key = f"{mail.sender}/{mail.id}"
-    whole, urge = "\n".join(lines), _URGES[mail.kind]
+    key, whole, urge = key_of(mail), "\n".join(lines), _URGES[mail.kind]
     return Item(key, whole, headline, body[:2000], urge, hops=mail.hops + 1, path=inbound.path)
+
+
+def key_of(mail: Envelope) -> str:
+    """Ids are the sender's to choose, so one sender's must not hide another's mail."""
+    return f"{mail.sender}/{mail.id}"
 
 
 def fitted(item: Item) -> str:
@@ -70,8 +73,8 @@ def no_answer(ask_id: str, reason: str) -> str:
     return f"No answer to ask {ask_id}: {reason}. If one comes later, it arrives as mail."
 
 
-def footer(pending: int, read: int, awaiting: int) -> str:
-    counts = {"pending": pending, "read": read, "awaiting": awaiting}
+def footer(pending: int, read: int, awaiting: int, held: int = 0) -> str:
+    counts = {"pending": pending, "read": read, "awaiting": awaiting, "held": held}
     parts = [f"{count} {word}" for word, count in counts.items() if count]
     return f"✉ {' · '.join(parts)}" if parts else ""
 

@@ -7,12 +7,15 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from mailbus import hooks, ids, presence
+from mailbus.approvals import ALL, Decision, Held
 from mailbus.envelope import Envelope
 from mailbus.errors import MailbusError, explain
+from mailbus.holds import Hold
 from mailbus.inbox import Mail
-from mailbus.provider import Provider, everything
+from mailbus.provider import Provider
 from mailbus.session import frames
 from mailbus.session.conversation import Conversation
+from mailbus.session.gate import Gate
 from mailbus.session.ledger import ReplyLedger
 from mailbus.session.turns import Item
 from mailbus.tools import Output
@@ -38,11 +41,12 @@ class SessionMail:
         rescan: Callable[[], object],
         on_change: Callable[[], None],
         *,
+        gate: Gate,
         has_runs: bool = True,
         parent: str = "",
     ) -> None:
         self.mailbox = provider.mailbox
-        self.conversation = conversation
+        self.conversation, self.gate = conversation, gate
         self.has_runs = has_runs  # Without runs that settle, nothing is answered automatically.
         self.ledger = ReplyLedger(self.mailbox)
         # By ask id: whom it went to, and the tool call that waits for the answer.
@@ -50,29 +54,30 @@ class SessionMail:
         self.arrivals: list[tuple[Mail, hooks.Inbound]] = []
         self._provider, self._listeners, self._rescan = provider, listeners, rescan
         self._me, self._parent, self._on_change = me, parent, on_change
-        self._rescan_is_due = False
+        self._rescan_is_due = self._power_has_changed = False
         self._published: presence.Presence | None = None
-        self._held: set[Mail] = set()
-        self._locked: Counter[str] = Counter()  # By kind, the held mail that takes a descriptor.
+        self._claims: set[Mail] = set()
+        self._locked: Counter[str] = Counter()  # By kind, the claims that take a descriptor.
         self._arrived = asyncio.Event()
         self._sorting = asyncio.Lock()
         self.is_open = self._closed = False
 
     def open(self) -> None:
         """Start taking mail."""
-        self._provider.take(everything, self)
+        self._provider.take(self._wants, self)
         self.is_open = True
 
     def close(self) -> None:
         """Leave what the conversation never stored for the next time that the session runs."""
         self._closed = True
-        for mail in self._held:
+        for mail in self._claims:
             mail.release()
         presence.withdraw(self.mailbox.store, self.mailbox.address)
 
     @property
     def footer(self) -> str:
-        return frames.footer(len(self._held), self.ledger.read, len(self.ledger.awaiting))
+        ledger = self.ledger
+        return frames.footer(len(self._claims), ledger.read, len(ledger.awaiting), len(self.gate))
 
     @property
     def owes_answers(self) -> bool:
@@ -124,8 +129,32 @@ class SessionMail:
         self.publish()
 
     def set_power(self, power: dict[str, object]) -> None:
-        self._me = self._me._replace(power=power)
+        """All mail that the host does not have yet is judged again."""
+        if power == self._me.power:
+            return
+        self._me, self._power_has_changed = self._me._replace(power=power), True
         self.publish()
+        arriving = {mail for mail, _ in self.arrivals}
+        for mail in list(self._claims):
+            is_waiting = (key := frames.key_of(mail.envelope)) in self.conversation.turns.waiting
+            if (is_waiting or mail in arriving) and not self._wants(mail.envelope, mail.hold):
+                if is_waiting:
+                    self.conversation.withdraw(key)
+                self.arrivals = [pair for pair in self.arrivals if pair[0] is not mail]
+                mail.release(unseen=True)
+                self._drop_claim(mail)
+        if self.is_open:
+            self._rescan()
+
+    def decide(self, codes: Sequence[str], decision: Decision) -> list[Held]:
+        """Carry out the person's word on held mail."""
+        chosen = self.gate.decide(codes, decision)
+        self._rescan()
+        return chosen
+
+    def decline_all(self) -> None:
+        if len(self.gate):
+            self._try(lambda: self.decide([ALL], "declined"), "decline held mail")
 
     def publish(self) -> None:
         """Tell other sessions, and commands run from this one's shell, how it stands."""
@@ -197,6 +226,20 @@ class SessionMail:
                 self._show(mail, inbound)
         self._on_change()
 
+    def _wants(self, envelope: Envelope, hold: Hold | None) -> bool:
+        count = len(self.gate)
+        is_wanted = hold == "result" or not self.gate.holds(envelope, self._me.power)
+        if len(self.gate) != count:
+            self._on_change()
+        return is_wanted
+
+    def has_changed_its_mind(self) -> bool:
+        has_changed, self._power_has_changed = self._power_has_changed, False
+        return has_changed or self.gate.has_decisions
+
+    def turns_away(self, mail: Mail) -> bool:
+        return self.gate.turns_away(mail)
+
     def has_room(self, kind: str) -> bool:
         claims = self._locked.total()
         if claims < _CLAIMS_IN_ORDER:
@@ -215,7 +258,7 @@ class SessionMail:
         return 0 < len(self._waiters(envelope)) == len(envelope.in_reply_to)
 
     def keep(self, mail: Mail, inbound: hooks.Inbound) -> None:
-        self._held.add(mail)
+        self._claims.add(mail)
         self._locked[mail.envelope.kind] += mail.hold != "result"
         if self.awaits_alone(mail.envelope):
             self._show(mail, inbound)
@@ -264,8 +307,12 @@ class SessionMail:
         self._let_go(mail)
 
     def _let_go(self, mail: Mail) -> None:
-        self._try(mail.acknowledge, "acknowledge mail")
-        self._held.discard(mail)
+        if self._try(mail.acknowledge, "acknowledge mail"):
+            self._try(lambda: self.gate.forget(mail.envelope), "clear away an approval")
+        self._drop_claim(mail)
+
+    def _drop_claim(self, mail: Mail) -> None:
+        self._claims.discard(mail)
         self._locked[mail.envelope.kind] -= mail.hold != "result"
         if self._provider.is_behind and not self._rescan_is_due:
             self._rescan_is_due = True

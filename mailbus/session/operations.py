@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from typing import Any
 
-from mailbus import addressing, ids, locks, presence, text
-from mailbus.envelope import Envelope, compose
+from mailbus import addressing, approvals, ids, locks, presence, text
+from mailbus.envelope import POWER, Envelope, compose
 from mailbus.errors import Refused
 from mailbus.processes import process_exit
 from mailbus.session import frames
@@ -15,6 +15,8 @@ from mailbus.tools import Command, Output, Parameter, Tool
 
 ASK_SECONDS = 600
 _TURN_SECONDS = 1.0
+
+_DECISIONS: dict[str, approvals.Decision] = {"--allow": "allowed", "--decline": "declined"}
 
 _TO = Parameter("to", "Session name or id", required=True)
 _MESSAGE = Parameter("message", required=True)
@@ -68,7 +70,10 @@ class MailOperations:
     async def _send(self, to: str, message: str) -> str:
         draft = self._draft(to, message, "message")
         self._mailbox.post([draft], maybe_sent=False)
-        return self._receipt(draft)
+        if POWER not in draft.extra:
+            return self._receipt(draft)
+        news = await asyncio.to_thread(approvals.news_for_sender, self._store, draft)
+        return f"{self._receipt(draft)} {news}".strip()
 
     def _draft(self, to: str, message: str, kind: str) -> Envelope:
         if not message.strip():
@@ -143,15 +148,24 @@ class MailOperations:
 
     async def _mailbox_command(self, line: str) -> str:
         if not line.strip():
-            return f"This session's address is {self._mailbox.address}"
+            held = [f"Held for your approval: {one.code}" for one in self._mail.gate.remind()]
+            return "\n".join([f"This session's address is {self._mailbox.address}", *held])
+        if line.split()[0].startswith("--"):
+            return self._decide(*line.split())
         to, body = self._split_recipient(line.strip())
         if not body:
             raise Refused("Say what to send: /mailbox TO TEXT")
-        # A person typed this, so no hop count applies.
+        # A person typed this, so no hop count applies, and it needs no further approval.
         request = compose(self._mailbox.address, addressing.resolve(self._store, to), body)
         self._mailbox.post([request], maybe_sent=False)
         self._mail.note_sent(request)
         return self._receipt(request)
+
+    def _decide(self, option: str, *codes: str) -> str:
+        if option not in _DECISIONS or not codes:
+            raise Refused("Use /mailbox --allow CODE or --decline CODE. /mailbox shows the codes.")
+        chosen = self._mail.decide(codes, decision := _DECISIONS[option])
+        return "\n".join(f"{decision.capitalize()} {one.mail.kind} {one.code}." for one in chosen)
 
     def _split_recipient(self, line: str) -> tuple[str, str]:
         # A session's name may have spaces in it.

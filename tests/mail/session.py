@@ -3,9 +3,11 @@
 import asyncio
 import os
 
+from broker.session.waking import WakeRules
 from mailbus import Mailbox, hooks, presence, system
 from mailbus.provider import Provider
 from mailbus.session.conversation import Conversation, Shown
+from mailbus.session.gate import Gate
 from mailbus.session.mail import SessionMail
 from mailbus.session.operations import MailOperations
 
@@ -13,12 +15,16 @@ from mailbus.session.operations import MailOperations
 class Session:
     def __init__(self, address="me", **options):
         self.warnings, self.shown = [], []
-        self.mailbox = Mailbox(address, warn=self.warnings.append)
+        self.mailbox = Mailbox(address, warn=self.warnings.append, is_broker=True)
         self.mailbox.create()
         self.bus = hooks.Bus(self.warnings.append)
         self.conversation = Conversation(self)
         me = presence.Presence(address, os.getpid(), system.start_time(os.getpid()))
         provider = Provider(self.mailbox, self.bus)
+        self.notices = []
+        options["gate"] = Gate(
+            self.mailbox, WakeRules(self.mailbox, os.environ, self.notices.append)
+        )
         self.mail = SessionMail(
             provider, self.conversation, self, me, self.bus.scan, lambda: None, **options
         )

@@ -122,7 +122,7 @@ class Session(Adapter):
         self._post()
 
     def notify(self, text: str, level: Level = "info") -> None:
-        if "/auto-exit" in text:
+        if "/auto-exit" in text or "/mailbox --" in text:
             text += " In Codex, type a space before the slash."
         if self.turns:
             self._screen.notify(self.turns.thread_id, text)
