@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from broker.agents import document, keys, limits, named_files, values
+from broker.agents import document, values
 from broker.power import Power
 from mailbus.errors import Refused, suggest
 from mailbus.tools import read_boolean
@@ -56,6 +56,8 @@ def load(name: str, path: str, usual_host: str, hosts: tuple[str, ...]) -> Agent
     agent, words = _parse(name, path, usual_host, hosts, document.read(path))
     if not agent.risks and not agent.host_keys:
         return agent
+    from broker.agents import named_files
+
     # What depends on other files is worked out each time, and a host may change its copy of a key.
     command = agent.command and _placed(agent.command, os.path.dirname(os.path.abspath(path)))
     files = named_files.find(words, path)
@@ -67,6 +69,8 @@ def load(name: str, path: str, usual_host: str, hosts: tuple[str, ...]) -> Agent
 
 def declared_name(path: str) -> str | None:
     """The `name` that a file gives itself, even if the rest is broken."""
+    from broker.agents import keys
+
     try:
         entries = document.entries_if_any(document.read(path))
     except Refused:
@@ -91,11 +95,13 @@ def _parse(
     name: str, path: str, usual_host: str, hosts: tuple[str, ...], source: document.Source
 ) -> tuple[Agent, tuple[str, ...]]:
     """The agent as far as its own text tells, and the words in it that may name other files."""
+    from broker.agents import keys, limits, named_files
+
     entries, body = document.parse(source)
     fields = keys.fields(entries, is_toml=source.is_toml)
-    if values.boolean(fields, "disable", False) or not values.boolean(fields, "enabled", True):
-        line = "disable" if values.boolean(fields, "disable", False) else "enabled"
-        raise Refused(f"it is switched off by its {line} key. Remove that line to use it.")
+    for switch, usually in (("disable", False), ("enabled", True)):
+        if values.boolean(fields, switch, usually) != usually:
+            raise Refused(f"it is switched off by its {switch} key. Remove that line to use it.")
     command = _command(fields.get("command"))
     named_host = values.text(fields, "host") or (command and "command")
     host = (named_host or ("codex" if source.is_toml else usual_host)).lower()

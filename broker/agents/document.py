@@ -1,5 +1,6 @@
 """An agent file as its keys and its body, whether it is Markdown or Codex's TOML."""
 
+import os
 import re
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ from mailbus.errors import Refused, explain
 
 MAX_FILE = 1024 * 1024
 CACHED_FILES = 2048
+_PASTED = "[\xa0\u2018\u2019\u201c\u201d]"
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 
 
 class Source(NamedTuple):
@@ -26,7 +29,9 @@ class Document(NamedTuple):
 def read(path: str) -> Source:
     try:
         with open(path, "rb") as file:
-            return Source(file.read(MAX_FILE + 1), path.lower().endswith(".toml"))
+            # Asking for the limit would allocate that much for each small file.
+            size = min(os.fstat(file.fileno()).st_size, MAX_FILE)
+            return Source(file.read(size + 1), path.lower().endswith(".toml"))
     except OSError as error:
         raise Refused(explain(error)) from None
 
@@ -40,7 +45,7 @@ def parse(source: Source) -> Document:
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
-        raise Refused("it is not UTF-8 text. Save it as plain text in UTF-8.")
+        raise Refused("it is not UTF-8 text, or has a NUL. Save it as plain text in UTF-8.")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if source.is_toml:
         return Document(list(_toml(text).items()), "")
@@ -53,9 +58,9 @@ def has_header(source: Source) -> bool:
     """Whether it is meant as an agent, however broken it is."""
     if source.is_toml:
         return bool(re.search(rb"(?im)^\W{0,9}developer.?instructions\b", _legible(source))) or any(
-            spelling == "command" for spelling, _ in entries_if_any(source)
+            spelling in ("name", "command") for spelling, _ in entries_if_any(source)
         )
-    return bool(re.match(rb"\s*-{3,}[ \t]*[\r\n]", _legible(source)))
+    return bool(re.match(rb"\s*-{3,}[ \t]*\n", _legible(source)))
 
 
 def entries_if_any(source: Source) -> list[tuple[str, Any]]:
@@ -78,7 +83,7 @@ def entries_if_any(source: Source) -> list[tuple[str, Any]]:
 
 def _legible(source: Source) -> bytes:
     """Without the marks and padding of a wrong encoding, so that such a file is still named."""
-    return source.data.lstrip(b"\xef\xbb\xbf\xff\xfe").replace(b"\0", b"")
+    return source.data.lstrip(b"\xef\xbb\xbf\xff\xfe").replace(b"\0", b"").replace(b"\r", b"\n")
 
 
 def _toml(text: str) -> dict[str, Any]:
@@ -86,14 +91,15 @@ def _toml(text: str) -> dict[str, Any]:
 
     too_deep = Refused(f"it is nested too deeply. The most is {MAX_DEPTH} levels.")
     # tomllib takes quadratic time over the parts of one dotted key.
-    if re.search(rf"""(?m)^[ \t\[]*+(?:[\w"' -]++\.){{{8 * MAX_DEPTH}}}""", text):
+    if re.search(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{MAX_DEPTH}}}", text):
         raise too_deep
     try:
         table = tomllib.loads(text)
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
-        raise Refused(f"it is not valid TOML: {error!s:.200}.") from None
+        hint = " Look for no-break spaces and curly quotes." if re.search(_PASTED, text) else ""
+        raise Refused(f"it is not valid TOML: {error!s:.200}.{hint}") from None
     level: list[Any] = [table]
     for _ in range(MAX_DEPTH + 1):
         nests = [one for one in level if isinstance(one, dict | list)]

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Any
 
 import yaml
@@ -12,8 +13,9 @@ from broker.agents import keys
 from broker.agents.values import MAX_DEPTH, MAX_SETTINGS, Malformed, Unquoted
 from mailbus.errors import Refused
 
-_KEY_LINE = re.compile(r"""["']?([^\W\d][\w -]{0,80}?)["']?\s*[:\uff1a](.*)""")
+_KEY_LINE = re.compile(r"""["']?(<<|[^\W\d][\w -]{0,80}?)["']?\s*[:\uff1a](.*)""")
 _INDENT = re.compile(r"^[ \t\xa0]+", re.MULTILINE)
+_NO_KEY = "is not a line of the form 'key: value' at the left margin"
 _TOO_DEEP = f"its header is nested too deeply. The most is {MAX_DEPTH} levels."
 
 
@@ -44,20 +46,23 @@ def split(text: str) -> tuple[list[tuple[str, Any]], str]:
     if len(header) > MAX_SETTINGS:
         raise Refused("its header is over 64 KiB. Move the long text into the body.")
     body = body.strip()
-    if body[:1].islower() and (stray := _stray(body.split("\n", 1)[:1])):
+    below = takewhile(_is_like_a_key, body.split("\n", 20)[:20])
+    if stray := _stray(below):
         raise Refused(f"it has {stray!r:.60} below its header. Move it above the second --- line.")
     header = _INDENT.sub(lambda indent: indent[0].replace("\xa0", " "), header)
     return list(_entries(textwrap.dedent(header))), body
 
 
 def _entries(header: str) -> Iterable[tuple[str, Any]]:
-    entries = _as_yaml(header)
-    if entries is None:
-        return _entries_by_line(header)
+    chunks, entries = _chunks(header), _as_yaml(header)
+    for key, lines in chunks:
+        last = takewhile(_is_like_a_key, filter(None, map(str.strip, reversed(lines[1:]))))
+        if keys.name_of(key) == "description" and (stray := _stray(last)):
+            raise Refused(f"{stray!r:.60} {_NO_KEY}, so it would be part of the description.")
     # A quote that was left open can swallow the lines below it, and still be valid.
-    names = {keys.name_of(spelling) for spelling, _ in entries}
-    limits = {keys.limit_on(line) for line in header.split("\n") if line[:1].isalpha()}
-    return entries if limits <= {*names, None} else _entries_by_line(header)
+    names = {keys.name_of(spelling) for spelling, _ in entries or ()}
+    is_whole = {keys.limit_on(f"{key}:") for key, _ in chunks} <= {*names, None}
+    return entries if entries is not None and is_whole else _entries_one_by_one(chunks)
 
 
 def _as_yaml(text: str) -> list[tuple[str, Any]] | None:
@@ -104,25 +109,32 @@ def _as_yaml(text: str) -> list[tuple[str, Any]] | None:
     return list(pairs(document, 1)) if isinstance(document, yaml.MappingNode) else None
 
 
-def _entries_by_line(header: str) -> Iterator[tuple[str, Any]]:
-    """Each key alone: as YAML if it is, and else as the rest of its lines."""
+def _chunks(header: str) -> list[tuple[str, list[str]]]:
+    """Each key that starts a line, with the lines up to the next. The first has no key."""
     chunks: list[tuple[str, list[str]]] = [("", [])]
     for line in header.split("\n"):
         if match := _KEY_LINE.fullmatch(line):
             chunks.append((match[1], [match[2].strip()]))
         elif not line.startswith("#"):
             chunks[-1][1].append(_INDENT.sub(lambda indent: indent[0].expandtabs(), line))
+    return chunks
+
+
+def _entries_one_by_one(chunks: list[tuple[str, list[str]]]) -> Iterator[tuple[str, Any]]:
+    """Each key alone: as YAML if it is, and else as the rest of its lines."""
     for key, lines in chunks:
-        alone = _as_yaml("key: " + "\n".join(lines)) if key else None
-        if alone:
-            yield key, alone[0][1]
-            yield from alone[1:]
+        if key and (alone := _as_yaml(f"{key}: " + "\n".join(lines))):
+            yield from alone
             continue
         is_table = (name := keys.name_of(key)) and keys.KEYS[name].shape == "table"
         if not is_table and (stray := _stray(lines[1:] if key else lines)):
-            raise Refused(f"{stray!r:.60} is not a line of the form 'key: value'.")
+            raise Refused(f"{stray!r:.60} {_NO_KEY}.")
         if key:
             yield key, Malformed("\n".join(line.strip() for line in lines).strip())
+
+
+def _is_like_a_key(line: str) -> bool:
+    return line[:1].islower() and (":" in line or bool(keys.limit_on(line)))
 
 
 def _stray(lines: Iterable[str]) -> str | None:

@@ -5,6 +5,7 @@ same table for people.
 """
 
 import re
+import unicodedata
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -98,11 +99,14 @@ KEYS: dict[str, Key] = {
 _TOOL_LISTS = ("tools", "exclude-tools")
 # Hooks and servers have `tools` and `hooks` of their own inside them, but never these.
 _NEVER_NESTED = ("permissionMode", "maxTurns", "isolation", "sandbox_mode", "approval_policy")
-_KEY_ON_LINE = re.compile(r"""[\s"'-]*([^\W\d][\w -]*?)["']?\s*[:=\uff1a]""")
+# A key before a colon or an equals sign, or one with no colon before a word or a list.
+_KEY_ON_LINE = re.compile(r"([^:=\uff1a]{1,80})[:=\uff1a]|\s*([a-z][\w-]{0,40}) +\w+(?:, *\w+)*$")
 
 
+@lru_cache(maxsize=1024)
 def _plain(spelling: str) -> str:
-    return re.sub(r"[\s_-]", "", spelling).lower()
+    """Without case, separators, or what pasting adds: wide letters, invisible marks, colours."""
+    return re.sub(r"\x1b\[[\d;]*m|[\W_]", "", unicodedata.normalize("NFKC", spelling)).lower()
 
 
 _NAMES = {_plain(one): name for name, key in KEYS.items() for one in (name, *key.also.split())}
@@ -139,11 +143,15 @@ def name_of(spelling: str, *, is_toml: bool = False) -> str | None:
 
 
 def limit_on(line: str) -> str | None:
-    """The limit that a line of text seems to set. A capitalised word is taken for prose."""
-    match = _KEY_ON_LINE.match(line[:80])
-    name = _LIMITS.get(_plain(match[1])) if match else None
-    is_prose = match and match[1].istitle() and match[1].isalpha()
-    return None if is_prose and name not in _TOOL_LISTS else name
+    """The limit that a line seems to set. Markdown and capitalised words are taken for prose."""
+    match = _KEY_ON_LINE.match(line)
+    spelling = match[1] or match[2] if match else ""
+    name = _LIMITS.get(_plain(spelling))
+    if not name or re.search(r"[#*`>|]", spelling):
+        return None
+    return (
+        None if name not in _TOOL_LISTS and re.fullmatch(r"\W*[A-Z][a-z]+\W*", spelling) else name
+    )
 
 
 def lists_tools(line: str) -> bool:

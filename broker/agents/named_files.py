@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from broker.power import is_inside
+from mailbus.errors import Refused
 
+_MAX_WORDS = 2000  # Each is looked for on the disk whenever the agent is read.
 _HOST_FOLDERS = (".claude", ".codex", ".opencode", ".pi")
 _PROJECT = "\ue000"  # Stands for the project's folder, whose own name might split into words.
 _PROJECT_VARIABLE = re.compile(
@@ -23,12 +25,16 @@ def words_in(texts: Iterable[str]) -> tuple[str, ...]:
     words: list[str] = []
     for text in texts:
         line = _OUTPUT.sub(" ", _PROJECT_VARIABLE.sub(_PROJECT, text))
+        # Pieces are found inside quotes too, which may hold a line for `sh -c`.
         words += [text, line, *re.split(r"[\s;&|()<>=,`]+", re.sub("[\"']", "", line))]
         with suppress(ValueError):
             lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
             lexer.whitespace_split = True
             words += lexer
-    return tuple(word for word in dict.fromkeys(words) if word and "\0" not in word)
+    distinct = tuple(word for word in dict.fromkeys(words) if word and "\0" not in word)
+    if len(distinct) > _MAX_WORDS:
+        raise Refused(f"its commands have over {_MAX_WORDS} words. Move long scripts into files.")
+    return distinct
 
 
 def find(words: tuple[str, ...], agent_path: str) -> list[str]:

@@ -87,8 +87,10 @@ def _effect(value: Any) -> str | None:
 def _names(fields: dict[str, Any], key: str) -> tuple[str, ...]:
     value = fields.get(key)
     items = values.texts(value if isinstance(value, list) else [value])
-    if items is None:
+    is_broken_table = isinstance(value, values.Malformed) and re.search(r":\s", value)
+    if items is None or is_broken_table:
         raise Refused(f"{key} must be a list of names, such as: read, grep.")
     # A name, perhaps with a part in brackets, inside which commas and spaces do not split.
     name = r"[^\s,;(]+(?:\((?:[^()]|\([^()]*\))*\)?)?|\("
-    return tuple(dict.fromkeys(re.findall(name, ",".join(items))))
+    found = re.findall(name, ",".join(items))
+    return tuple(dict.fromkeys(one for one in found if one != "-"))  # From an unevenly set list.

@@ -55,9 +55,10 @@ def _typed(key: str, value: Any) -> Any:
     if isinstance(value, list):
         return [_typed(key, item) for item in value]
     if isinstance(value, Malformed):
+        # The text is not shown, since a server's settings hold secrets.
         raise Refused(
-            f"{key} is not valid YAML at {str(value)!r:.60}. Check its indentation, give each key"
-            " once, and put quotes around text that has a colon."
+            f"{key} is not valid YAML. Indent it evenly with spaces, give each key once, and put"
+            " quotes around text that has a colon."
         )
     if isinstance(value, Unquoted):
         is_literal = re.fullmatch(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", value.lower())
