@@ -16,10 +16,11 @@ class Key(NamedTuple):
     # A portable key means the same on every host. A host key goes to `Agent.host_keys`.
     kind: Literal["portable", "host", "ignored"]
     also: str = ""  # Its other names.
-    shape: Literal["any", "names", "table"] = "any"
+    shape: Literal["any", "number", "names", "table"] = "any"
     idle: tuple[Any, ...] = (None, "", [], {})  # The values with which it does nothing.
     risky: bool = False  # It can run a program or loosen permissions,
     safe: tuple[Any, ...] = ()  # unless it has one of these values.
+    unsafe: tuple[str, ...] = ()  # Its other documented words. All may be typed in any case.
     is_common_word: bool = False  # Something like it, or it in another place, may be innocent.
     is_toml_only: bool = False  # In a header, the same word is the author's own.
 
@@ -43,8 +44,13 @@ KEYS: dict[str, Key] = {
     "check": _RISK._replace(is_common_word=True),
     # Claude Code
     "isolation": Key("host", idle=(*_EMPTY, False, "none")),  # `worktree` is portable.
-    "permissionMode": Key("host", risky=True, safe=("default", "manual", "plan", "dontAsk")),
-    "maxTurns": _LIMIT,
+    "permissionMode": Key(
+        "host",
+        risky=True,
+        safe=("default", "manual", "plan", "dontAsk"),
+        unsafe=("acceptEdits", "auto", "bypassPermissions"),
+    ),
+    "maxTurns": _LIMIT._replace(shape="number"),
     "skills": Key("host", "skill", "names", idle=(*_EMPTY, False), is_common_word=True),
     **_each("hooks mcpServers", _RISK._replace(shape="table")),
     **_each("color background memory initialPrompt omitClaudeMd experimental", Key("ignored")),
@@ -76,8 +82,12 @@ KEYS: dict[str, Key] = {
     **_each("mode hidden temperature top_p variant prompt system options request", Key("ignored")),
     # Codex. Its `mcp_servers`, `hooks`, `skills`, `tools` and `permissions` are above.
     "developer_instructions": _SETTING._replace(is_toml_only=True),
-    "sandbox_mode": Key("host", risky=True, safe=("read-only",)),
-    "approval_policy": Key("host", risky=True, safe=("untrusted", "on-request")),
+    "sandbox_mode": Key(
+        "host", risky=True, safe=("read-only",), unsafe=("workspace-write", "danger-full-access")
+    ),
+    "approval_policy": Key(
+        "host", risky=True, safe=("untrusted", "on-request"), unsafe=("on-failure", "never")
+    ),
     "approvals_reviewer": Key("host", risky=True, safe=("user",)),
     "web_search": Key("host", risky=True, safe=("cached",), is_common_word=True),
     "allow_login_shell": Key("host", idle=(*_EMPTY, True)),
@@ -104,15 +114,15 @@ _KEY_ON_LINE = re.compile(r"([^:=\uff1a]{1,80})[:=\uff1a]|\s*([a-z][\w-]{0,40}) 
 
 
 @lru_cache(maxsize=1024)
-def _plain(spelling: str) -> str:
+def plain(spelling: str) -> str:
     """Without case, separators, or what pasting adds: wide letters, invisible marks, colours."""
     return re.sub(r"\x1b\[[\d;]*m|[\W_]", "", unicodedata.normalize("NFKC", spelling)).lower()
 
 
-_NAMES = {_plain(one): name for name, key in KEYS.items() for one in (name, *key.also.split())}
+_NAMES = {plain(one): name for name, key in KEYS.items() for one in (name, *key.also.split())}
 _LIMITS = {
-    plain: name
-    for plain, name in _NAMES.items()
+    bare: name
+    for bare, name in _NAMES.items()
     if KEYS[name].kind != "ignored" and not KEYS[name].is_common_word
 }
 
@@ -138,7 +148,7 @@ def fields(entries: list[tuple[str, Any]], *, is_toml: bool) -> dict[str, Any]:
 
 
 def name_of(spelling: str, *, is_toml: bool = False) -> str | None:
-    name = _NAMES.get(_plain(spelling))
+    name = _NAMES.get(plain(spelling))
     return name if name and (is_toml or not KEYS[name].is_toml_only) else None
 
 
@@ -146,7 +156,7 @@ def limit_on(line: str) -> str | None:
     """The limit that a line seems to set. Markdown and capitalised words are taken for prose."""
     match = _KEY_ON_LINE.match(line)
     spelling = match[1] or match[2] if match else ""
-    name = _LIMITS.get(_plain(spelling))
+    name = _LIMITS.get(plain(spelling))
     if not name or re.search(r"[#*`>|]", spelling):
         return None
     return (
@@ -162,23 +172,23 @@ def lists_tools(line: str) -> bool:
 def _check_spelling(spelling: str) -> None:
     from difflib import get_close_matches
 
-    plain = _plain(spelling)[:40]
+    bare = plain(spelling)[:40]
     tool_lists = [one for one, name in _LIMITS.items() if name in _TOOL_LISTS]
     close = (
-        get_close_matches(plain, _LIMITS, n=1, cutoff=0.85)
-        or get_close_matches(plain, tool_lists, n=1, cutoff=0.8)
-        or [one for one in _LIMITS if sorted(one) == sorted(plain)]
+        get_close_matches(bare, _LIMITS, n=1, cutoff=0.85)
+        or get_close_matches(bare, tool_lists, n=1, cutoff=0.8)
+        or [one for one in _LIMITS if sorted(one) == sorted(bare)]
     )
     if close:
         raise Refused(f"the key {spelling!r:.60} is unknown. Did you mean {_LIMITS[close[0]]}?")
-    if plain.endswith("tools") and re.match("block|den|dis|exclu|forbid|no|only|without", plain):
+    if bare.endswith("tools") and re.match("block|den|dis|exclu|forbid|no|only|without", bare):
         raise Refused(f"the key {spelling!r:.60} is unknown. Use tools or exclude-tools.")
 
 
 def _belongs_in_a_table(spelling: str, value: Any) -> bool:
-    plain = _plain(spelling)
-    is_rule = plain in ("bash", "edit", "write", "webfetch") and value in ("deny", "ask", "false")
-    return is_rule or plain in ("pretooluse", "posttooluse")
+    bare = plain(spelling)
+    is_rule = bare in ("bash", "edit", "write", "webfetch") and value in ("deny", "ask", "false")
+    return is_rule or bare in ("pretooluse", "posttooluse")
 
 
 def _check_nothing_inside(outer: str, value: Any, is_ignored: bool) -> None:
@@ -188,7 +198,7 @@ def _check_nothing_inside(outer: str, value: Any, is_ignored: bool) -> None:
     elif isinstance(value, dict):
         for spelling, item in value.items():
             # A name in capitals is a variable in some program's environment.
-            name = None if spelling.isupper() else _LIMITS.get(_plain(spelling))
+            name = None if spelling.isupper() else _LIMITS.get(plain(spelling))
             if name and (is_ignored or name in _NEVER_NESTED):
                 raise Refused(
                     f"it has {spelling!r:.60} inside {outer!r:.60}, where it would limit nothing."

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from broker.agents import tool_rules, values
-from broker.agents.keys import KEYS
+from broker.agents import keys, tool_rules, values
+from broker.agents.keys import KEYS, Key
 from broker.agents.tool_rules import Restriction
 
 
@@ -24,9 +24,7 @@ def read(fields: dict[str, Any], host: str) -> Limits:
         key = KEYS[name]
         if key.kind != "host" and not (name == "tools" and has_rules):
             continue
-        value = values.as_json(name, written)
-        if key.shape == "names" and isinstance(value, str | None):
-            value = [item.strip() for item in (value or "").split(",") if item.strip()]
+        value = _as_documented(key, values.as_json(name, written))
         if _is_among(value, key.idle):
             continue
         if name == "mcpServers" and host == "codex" and isinstance(value, dict):
@@ -39,6 +37,17 @@ def read(fields: dict[str, Any], host: str) -> Limits:
         if is_risky and not _is_among(value, key.safe):
             limits.risks.append(name)
     return limits
+
+
+def _as_documented(key: Key, value: Any) -> Any:
+    if key.shape == "names" and isinstance(value, str | None):
+        return [item.strip() for item in (value or "").split(",") if item.strip()]
+    if not isinstance(value, str):
+        return value
+    if key.shape == "number" and value.isdecimal() and len(value) < 19:
+        return int(value)
+    words = {keys.plain(word): word for word in key.safe + key.unsafe if isinstance(word, str)}
+    return words.get(keys.plain(value), value) if words else value
 
 
 def _apply_portably(limits: Limits, name: str, value: Any) -> bool:

@@ -190,7 +190,7 @@ def test_a_codex_agent(read):
     }
     assert agent.risks == ("mcp_servers",)
     text = "\ufeff" + (FILES / "explorer.toml").read_text().replace("\n", "\r\n")
-    assert replace(read(text, "explorer.TOML"), path=agent.path) == agent
+    assert replace(read(text, "explorer.TOML"), path=agent.path, digest=agent.digest) == agent
     elsewhere = read(toml('host = "pi"\nmodel = "local/m1"\ntools = ["read"]'), "a.toml")
     assert (elsewhere.host, elsewhere.model, elsewhere.tools) == ("pi", "local/m1", ("read",))
     assert elsewhere.names_host and read(markdown("command: cat")).names_host
@@ -202,6 +202,10 @@ def test_a_codex_agent(read):
         ("permissionMode: default", {"permissionMode": "default"}, False),
         ("permissionMode: acceptEdits", {"permissionMode": "acceptEdits"}, True),
         ("permission-mode: bypassPermissions", {"permissionMode": "bypassPermissions"}, True),
+        ("permissionMode: PLAN", {"permissionMode": "plan"}, False),
+        ("permissionMode: accept-edits", {"permissionMode": "acceptEdits"}, True),
+        ("sandbox_mode: Read_Only", {"sandbox_mode": "read-only"}, False),
+        ("maxTurns: '12'", {"maxTurns": 12}, False),
         ("maxTurns: 0", {"maxTurns": 0}, False),
         ("isolation: remote", {"isolation": "remote"}, False),
         ("skill: a, b", {"skills": ["a", "b"]}, False),
@@ -269,7 +273,8 @@ def test_codex_settings_for_a_host(read, lines, is_risky):
     ],
 )
 def test_what_limits_nothing_is_ignored(read, lines):
-    assert read(markdown(lines)) == read("Body")
+    bare = read("Body")
+    assert replace(read(markdown(lines)), digest=bare.digest) == bare
 
 
 @pytest.mark.parametrize(
