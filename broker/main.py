@@ -5,13 +5,14 @@ import os
 import sys
 
 from broker import hosts
+from broker.hosts import handover
 
 
 def main() -> None:
     match sys.argv[1:]:
         # Loading click would add a tenth to the start of every session.
         case ["run", host, *args] if host in hosts.PROGRAMS and not _may_be_sandboxed():
-            run_host(host, args)
+            handover.become(host, args)
         case _:
             # Imports make no garbage, and looking for it there costs a short command a tenth.
             gc.disable()
@@ -25,19 +26,3 @@ def main() -> None:
 def _may_be_sandboxed() -> bool:
     """A hint that costs no import. The command group makes sure, and refuses."""
     return "SANDBOX_RUNTIME" in os.environ or "CODEX_THREAD_ID" in os.environ
-
-
-def run_host(host: str, args: list[str]) -> None:
-    """Become an agent program, with mailbus loaded."""
-    program = hosts.part(host, "program")
-    try:
-        command, env = program.with_mailbus([host], args)
-        os.execvpe(command[0], command, os.environ | env)
-    except Exception as error:
-        from mailbus.errors import MailbusError, explain
-        from mailbus.mailbox import to_stderr
-
-        if not isinstance(error, MailbusError | OSError):
-            raise
-        to_stderr(program.MISSING if isinstance(error, FileNotFoundError) else explain(error))
-        sys.exit(1)

@@ -3,14 +3,10 @@
 import fcntl
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from mailbus import system
-from mailbus.errors import Refused
-
-RECORD_VERSION = 1
 
 
 def to_json(value: object) -> bytes:
@@ -97,26 +93,6 @@ def replace(path: str, data: bytes, *, durable: bool = True) -> None:
         os.close(descriptor)
     if durable:
         sync_path(folder)
-
-
-def write_record(path: str, fields: Mapping[str, Any], *, durable: bool = True) -> None:
-    """Store one of mailbus's own records, with its format version."""
-    replace(path, to_json({"version": RECORD_VERSION, **fields}), durable=durable)
-
-
-def read_record(path: str) -> dict[str, Any] | None:
-    """The fields that `write_record` stored, or None if there is no such file."""
-    try:
-        with open(path, "rb") as file:
-            fields: dict[str, Any] = json.loads(file.read())
-        version = fields.pop("version")
-    except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise Refused(f"The record {path} is damaged. Delete it to go on without it.") from None
-    if version != RECORD_VERSION:
-        raise Refused(f"The record {path} was written by a newer mailbus. Upgrade this one.")
-    return fields
 
 
 def try_lock(descriptor: int, kind: int) -> bool:

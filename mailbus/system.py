@@ -21,6 +21,17 @@ if sys.platform == "darwin":
             os.fsync(descriptor)
         sync(descriptors[-1])  # Empties the drive's cache for them all.
 
+    def true_path(folder: str) -> str:
+        """In the disk's own letter case, which `realpath` leaves as it was typed."""
+        try:
+            descriptor = os.open(folder, os.O_RDONLY)
+        except FileNotFoundError:
+            return os.path.realpath(folder)
+        try:
+            return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+        finally:
+            os.close(descriptor)
+
     def start_time(pid: int) -> str | None:
         import psutil  # A sandbox may forbid /bin/ps.
 
@@ -81,6 +92,9 @@ else:
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
         for descriptor in descriptors:
             sync(descriptor)
+
+    def true_path(folder: str) -> str:
+        return os.path.realpath(folder)
 
     def start_time(pid: int) -> str | None:
         """What tells a process from a later one with its pid. None if it has ended."""

@@ -3,7 +3,7 @@
 import click
 
 from broker import hosts
-from broker.main import run_host
+from broker.hosts import handover
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
@@ -17,7 +17,7 @@ def run(host: str, args: tuple[str, ...]) -> None:
     \b
       mailbus run pi --continue
     """
-    run_host(host, list(args))
+    handover.become(host, list(args))
 
 
 @click.command()

@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import partial
 
-from broker.delegation import events, texts, views
+from broker.delegation import events, outcomes, texts
 from broker.delegation.attached import Attached
 from broker.delegation.book import Book
 from broker.delegation.model import Delegation, Task
@@ -56,7 +56,7 @@ class ResultAnnouncer:
         return task if task.is_untold and task.news not in conversation else None
 
     async def _item(self, delegation: Delegation, task: Task) -> Item:
-        outcome = await views.outcome(self._records, delegation, task)
+        outcome = await outcomes.of(self._records, delegation, task)
         name = text.one_line(delegation.name)
         began_at = task.attempts[0].began_at if task.attempts else task.sent_at
         took = text.duration((task.ended_at or began_at) - began_at)

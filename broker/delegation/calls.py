@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from broker.background import Tasks
 from broker.caller import Caller
-from broker.delegation import events, protocol, texts, views
+from broker.delegation import events, outcomes, protocol, texts
 from broker.delegation.book import now
 from broker.delegation.model import Delegation, Owner, Task
 from broker.delegation.protocol import Request, Status, Waited
@@ -98,7 +98,7 @@ class DelegationCalls:
             waiting = [self._inspector.status(*self._task(one)) for one in asked.requests]
             return Waited(waiting=waiting, is_crowded=self.was_turned_away)
         delegation, task = min(map(self._task, ended()), key=lambda pair: pair[1].ended_at or 0)
-        return Waited(await views.outcome(self._records, delegation, task), task.news)
+        return Waited(await outcomes.of(self._records, delegation, task), task.news)
 
     def collect(self, asked: protocol.Collect) -> None:
         request = asked.request

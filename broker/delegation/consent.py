@@ -9,7 +9,7 @@ from broker import power
 from broker.agents.trust import NeedsTrust, Trust, command_for
 from broker.delegation.model import Delegation
 from broker.power import Consent, Power, Verdict
-from broker.workspace.worktree import Worktree
+from broker.workspace.tree import Worktree
 from mailbus.errors import Refused
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from broker.delegation.model import Owner, ResultStatus, Task
 from broker.placements.place import Place
-from broker.workspace.worktree import Worktree
+from broker.workspace.tree import Worktree
 
 
 class Moment(NamedTuple):

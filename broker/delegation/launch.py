@@ -23,7 +23,7 @@ from broker.placements import tmux
 from broker.placements.place import MARK_VARIABLE, Order
 from broker.rpc import endpoint
 from broker.workspace import worktree
-from broker.workspace.worktree import Worktree
+from broker.workspace.tree import Worktree
 from mailbus import settings, text
 from mailbus.envelope import check_body
 from mailbus.errors import Refused

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from broker.placements.place import Place, Remote
 from broker.power import Power
-from broker.workspace.worktree import Worktree
+from broker.workspace.tree import Worktree
 from mailbus.relay.names import pool_node
 
 State = Literal["queued", "running", "done", "closed-without-result", "closed", "unknown"]

@@ -11,7 +11,7 @@ from broker.agents import choice, menu, roster
 from broker.agents.agent import Agent
 from broker.agents.trust import NeedsTrust
 from broker.caller import Caller
-from broker.delegation import naming, protocol, slash, texts, views
+from broker.delegation import naming, outcomes, protocol, slash, texts
 from broker.delegation.attached import ParentHost
 from broker.delegation.calls import DelegationCalls
 from broker.delegation.model import Delegation
@@ -144,7 +144,7 @@ class DelegationOperations:
         statuses = await self._calls.status(protocol.Look([one.id for one in found]))
         lines = [texts.status_line(status) for status in statuses]
         if id and (delegation := self._book.require(found[0].id)).task.status:
-            outcome = await views.outcome(self._records, delegation, delegation.task)
+            outcome = await outcomes.of(self._records, delegation, delegation.task)
             lines.append(texts.answer_page(outcome.body or "", int(page or 1)))
         return "\n".join(lines) or "This session has no delegations."
 

@@ -1,17 +1,11 @@
-"""A delegation as the statuses and outcomes that commands print and texts are made from."""
+"""A delegation as the status that commands print and texts are made from."""
 
 from typing import NamedTuple
 
-from msgspec.structs import asdict
-
-from broker.delegation import naming
 from broker.delegation.model import Activity, Delegation, Task
-from broker.delegation.protocol import Outcome, Question, Status
+from broker.delegation.protocol import Question, Status
 from broker.delegation.records import Records, Report
 from broker.placements.place import Window
-from broker.workspace import worktree
-from mailbus import store
-from mailbus.errors import BadEnvelope, MailbusError, explain
 
 
 class LiveFacts(NamedTuple):
@@ -68,30 +62,3 @@ def status(
         question=live.question,
         notices=[*task.notices, *(one.text for one in report.notices if one.at >= task.sent_at)],
     )
-
-
-async def outcome(records: Records, delegation: Delegation, task: Task) -> Outcome:
-    """An ended task's status, with its answer and what else there is to know."""
-    fields = asdict(status(records, delegation, task))
-    note = task.ending.note if task.ending else ""
-    body = note if task.status else None
-    if path := fields["envelope"]:
-        try:
-            body = store.read(path).body
-        except (BadEnvelope, FileNotFoundError, PermissionError) as error:
-            fields["status"] = "failed"
-            body = f"Its result came, but can no longer be read from {path}: {explain(error)}"
-    return Outcome(
-        **fields,
-        body=body,
-        screen=None if task.status else note,
-        stays=delegation.has_session and not delegation.to_end and naming.has_process(delegation),
-        changes=await _changes(delegation),
-    )
-
-
-async def _changes(delegation: Delegation) -> str | None:
-    try:
-        return await worktree.changes(delegation.worktree) if delegation.worktree else None
-    except MailbusError as error:
-        return f"unknown: {error}"

@@ -26,7 +26,7 @@ def socket_path(store: Store, address: str) -> str:
     """The same for every caller, whatever its environment."""
     from hashlib import blake2b
 
-    root = os.path.realpath(store.root)
+    root = system.true_path(store.root)
     name = blake2b(os.fsencode(f"{root}/{address}"), digest_size=10).hexdigest()
     folder = Store(root).own("sockets")
     if len(os.fsencode(f"{folder}/{name}")) <= _MAX_SOCKET_PATH:

@@ -11,7 +11,7 @@ from broker.delegation import events, machine
 from broker.delegation.events import Moment
 from broker.delegation.model import Delegation, Limits, Task
 from broker.placements.place import Process
-from broker.workspace.worktree import Worktree
+from broker.workspace.tree import Worktree
 
 AT = Moment(1.0, 1.0)
 RANK = {"queued": 0, "running": 0, "closed-without-result": 1, "done": 2, "closed": 3}

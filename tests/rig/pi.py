@@ -185,7 +185,8 @@ class Rpc(Session):
 
     def _listen(self):
         for line in self.process.stdout:
-            self.events.append(json.loads(line))
+            if line.endswith("\n"):  # A killed Pi may leave its last line torn.
+                self.events.append(json.loads(line))
 
     def send(self, kind, **fields):
         request_id = str(uuid.uuid4())

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from broker.caller import Caller
 from broker.workspace.git import Git
+from broker.workspace.tree import Worktree
 from broker.workspace.worktree.making import make, tear_down, undo_making
-from broker.workspace.worktree.registry import Worktree as Worktree
 from broker.workspace.worktree.registry import delete_branch, history, registered, unregister
 from broker.workspace.worktree.resuming import forget_work as forget_work
 from broker.workspace.worktree.resuming import known_work, note_work, where_to_go_on

@@ -15,8 +15,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from broker.workspace.git import PATIENCE, Git, environment
+from broker.workspace.tree import Worktree
 from broker.workspace.worktree.registry import (
-    Worktree,
     delete_branch,
     history,
     unregister,

@@ -1,27 +1,10 @@
-"""A delegate's worktree, and the entry and the branch that its repository keeps for it."""
+"""The entry and the branch that a repository keeps for a delegate's worktree."""
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
 
 from broker.workspace.git import Git
-
-
-@dataclass
-class Worktree:
-    path: str
-    branch: str
-    base: str
-    repository: str
-
-    @property
-    def ref(self) -> str:
-        return f"refs/heads/{self.branch}"
-
-    @property
-    def mark(self) -> str:
-        """The first entry in the reflog of a branch that was made for it."""
-        return f"branch: Created for the delegation {os.path.basename(self.path)}"
+from broker.workspace.tree import Worktree
 
 
 def registered(repository: Git) -> dict[str, list[str]]:

@@ -8,7 +8,8 @@ import shlex
 from dataclasses import asdict, dataclass
 
 from broker.workspace.git import Git
-from broker.workspace.worktree.registry import Worktree, history, registered
+from broker.workspace.tree import Worktree
+from broker.workspace.worktree.registry import history, registered
 from broker.workspace.worktree.survey import Survey
 from mailbus import files
 from mailbus.errors import Refused
