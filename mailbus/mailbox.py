@@ -89,7 +89,8 @@ class Mailbox:
             _check_session_may_send(session, to)
             hops = session.hops
         draft = compose(self.address, to, body, kind=kind, hops=hops, id=id)
-        return self._with_limits(draft, session)
+        # A broker also posts tasks and typed lines, which have no limits and are never drafted.
+        return _with_limits(draft, session) if self._is_broker else draft
 
     def post(self, drafts: Iterable[Envelope], *, maybe_sent: bool = True) -> None:
         """Put drafts on disk, in order. Posting one again is harmless."""
@@ -97,8 +98,10 @@ class Mailbox:
         if self.address == PERSON and self._is_an_agent():
             waiting = (one._replace(extra={**one.extra, VIA: "agent"}) for one in waiting)
         while batch := list(islice(waiting, delivery.BATCH)):
+            writer = None if self._is_broker else self._session_around()
+            batch = [_with_limits(one, writer) for one in batch]
             delivery.deliver(self.store, batch, maybe_sent=maybe_sent)
-            if not self._is_broker:
+            if writer and writer.limits:
                 self._warn_if_held(batch)
 
     def send(
@@ -139,8 +142,7 @@ class Mailbox:
         confined = session and session.only_to not in ("", to)
         if confined and any(self._received(request).sender != to for request in requests):
             raise Refused(f"This delegate may answer only what it was asked, and {to} did not ask.")
-        reply = self._with_limits(reply, session)
-        self.post([reply], maybe_sent=False)
+        self.post([_with_limits(reply, session) if self._is_broker else reply], maybe_sent=False)
         if session:
             for request in requests:
                 files.replace(self.answered_mark(request), b"", durable=False)
@@ -225,25 +227,20 @@ class Mailbox:
         return Inbox(self.store, self.address, self.warn).peek(set())
 
     @cached_property
-    def _session_around(self) -> presence.Presence | None:
+    def _first_around(self) -> presence.Presence | None:
         return presence.around(self.store)
 
-    def _with_limits(self, mail: Envelope, own: presence.Presence | None) -> Envelope:
-        """`own` is the session that has this address open, as it stands now."""
-        writer = own if self._is_broker else self._session_around
-        if writer and not self._is_broker:
-            # Its limits may have changed since. A script that outlives it keeps those it had.
-            is_own = writer.address == self.address
-            now = own if is_own else presence.around(self.store)
-            writer = now if now and now.pid == writer.pid else writer
-        if not (writer and writer.limits):
-            return mail
-        return mail._replace(extra={POWER: {**writer.limits, "session": writer.address}})
+    def _session_around(self) -> presence.Presence | None:
+        """As it stands now. A script that outlives its session keeps the limits that it had."""
+        if not (first := self._first_around):
+            return None
+        now = presence.around(self.store)
+        return now if now and now.pid == first.pid else first
 
     def _warn_if_held(self, sent: list[Envelope]) -> None:
         """Only once for each recipient, because learning it means waiting for that session."""
         for mail in sent:
-            if POWER in mail.extra and mail.kind != "reply" and mail.to not in self._looked_into:
+            if mail.kind != "reply" and mail.to not in self._looked_into:
                 from mailbus import approvals
 
                 self._looked_into.add(mail.to)
@@ -317,6 +314,12 @@ def _wakes(inbox: Inbox, timeout: float | None) -> Generator[None, None, None]:
             if (left := deadline - time.monotonic()) <= 0:
                 return
             woken.wait(min(left, watch.SOON if inbox.skipped_locked else pause))
+
+
+def _with_limits(mail: Envelope, writer: presence.Presence | None) -> Envelope:
+    if not (writer and (limits := writer.limits)):
+        return mail
+    return mail._replace(extra={**mail.extra, POWER: {**limits, "session": writer.address}})
 
 
 def _check_session_may_send(session: presence.Presence, to: str) -> None:

@@ -8,10 +8,11 @@ from importlib import import_module
 import pytest
 
 from broker import hosts
-from mailbus import Mailbox
+from mailbus import Mailbox, presence, system
 from mailbus.sandbox import WAY_OUT
 from tests.rig.fake_host import FakeHost
 from tests.rig.model import Gate
+from tests.rig.nats import Node, Server
 from tests.rig.world import until
 
 READ_ONLY = {"read_only": True}
@@ -92,6 +93,21 @@ def test_held_mail_does_not_come_through_the_wait_tool(world):
     assert "Nothing has come" in client.tool("mailbus_wait", seconds=0)
     world.mailbus("approve", one["code"])
     assert "do it" in client.tool("mailbus_wait", seconds=30)
+
+
+def test_limits_cross_the_relay_and_the_asker_hears_why_it_waits(world):
+    server, writer = Server(world), Peer(world, {})
+    desk = Node(server, "desk").join()
+    Node(server, "lab", world.root).join(writer.address)
+    pid = world.start("cat").pid
+    reader = presence.Presence("reader", pid, system.start_time(pid), power=READ_ONLY)
+    presence.publish(desk.mailbox().store, reader)
+    ask = ("send", f"{writer.address}@lab", "do it", "--kind", "ask", "--wait")
+    shell = {"MAILBUS_ADDRESS": "reader", "MAILBUS_ROOT": desk.mailbox().store.root}
+    assert "awaits approval" in world.mailbus(*ask, env=shell, code=3).stdout
+    assert not writer.stored
+    world.mailbus("approve", held(world)[0]["code"])
+    assert desk.receive("reader")[0].body == "ok"
 
 
 def test_mail_for_a_closed_pi_is_held_when_it_opens(world, model, pi):
@@ -197,7 +213,7 @@ def test_a_host_that_only_reads_cannot_have_pi_write(world, model, pi, name, lim
         model.on("by shell", host.shell(command))
         reader.submit("by shell")
     first, second = held(world, 2)
-    assert "write" in first["excess"] and "write" in second["excess"]
+    assert all(one["excess"][0].startswith("write") for one in (first, second))
     writer.run("anything new?")
     assert not model.seen(wish) and not file.exists()
     writer.submit(f"/mailbox --allow {first['code']}")

@@ -202,12 +202,18 @@ def test_a_sessions_shell_carries_its_limits_as_they_stand(world, monkeypatch):
     presence.publish(store, around)
     presence.publish(store, presence.Presence("free", os.getpid(), system.start_time(os.getpid())))
     monkeypatch.setenv("MAILBUS_ADDRESS", "free")
+
+    def power_sent_by(mailbox):
+        draft = mailbox.draft("inbox", "hi", create=True)
+        mailbox.post([draft._replace(extra={"mine": 1})])
+        [arrived] = [one.envelope for one in Mailbox("inbox", mailbox.store.root).receive()]
+        assert arrived.extra["mine"] == 1
+        return arrived.extra.get("power")
+
     script = Mailbox("anyone")
     for mailbox in (script, Mailbox(), Mailbox("user"), Mailbox("around", world.path / "other")):
-        sent = mailbox.send("inbox", "hi", create=True)
-        assert sent.extra == {"power": {**READ_ONLY, "session": "around"}}
+        assert power_sent_by(mailbox) == {**READ_ONLY, "session": "around"}
     presence.publish(store, around._replace(power={"asks": "changes"}))
-    assert script.send("inbox", "hi").extra["power"]["asks"] == "changes"
+    assert power_sent_by(script)["asks"] == "changes"
     presence.withdraw(store, "around")
-    assert "power" in script.send("inbox", "hi").extra
-    assert not Mailbox("around").send("inbox", "hi").extra
+    assert power_sent_by(script) and not power_sent_by(Mailbox("around"))
