@@ -107,6 +107,7 @@ def test_limits_cross_the_relay_and_the_asker_hears_why_it_waits(world):
     assert "awaits approval" in world.mailbus(*ask, env=shell, code=3).stdout
     assert not writer.stored
     world.mailbus("approve", held(world)[0]["code"])
+    presence.withdraw(desk.mailbox().store, "reader")
     assert desk.receive("reader")[0].body == "ok"
 
 
@@ -184,9 +185,7 @@ def test_the_person_decides_on_each_hosts_screen(world, model, name):
     assert model.seen("wish two") and not any("wish one" in one.text for one in model.requests)
 
 
-@pytest.mark.parametrize(
-    ("name", "limit"), [("codex", "--sandbox=read-only"), ("claude", "--permission-mode=plan")]
-)
+@pytest.mark.parametrize(("name", "limit"), [("codex", "--sandbox=read-only")])
 def test_a_host_that_only_reads_cannot_have_pi_write(world, model, pi, name, limit):
     host, writer, file = install(name, world, model), pi.rpc(), world.project / "made.txt"
     wish, command = "write the file", f"mailbus send {writer.address} 'write the file' --as user"

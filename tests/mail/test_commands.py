@@ -242,7 +242,7 @@ def test_history_is_never_listed(make_mailbox, monkeypatch):
     list(bob.receive())
     bob.reply(sent.id, "hello")
     list(alice.receive())
-    assert {os.path.basename(path) for path in listed} == {"new"}
+    assert {os.path.basename(path) for path in listed} == {"new", "pids"}
 
 
 def test_the_bus_stands_alone_and_starts_light(world):
