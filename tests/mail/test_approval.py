@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import random
 
 import pytest
 
@@ -217,3 +218,31 @@ def test_a_sessions_shell_carries_its_limits_as_they_stand(world, monkeypatch):
     assert power_sent_by(script)["asks"] == "changes"
     presence.withdraw(store, "around")
     assert power_sent_by(script) and not power_sent_by(Mailbox("around"))
+
+
+@pytest.mark.parametrize("seed", range(10))
+@in_a_loop
+async def test_in_any_order_nothing_is_lost_doubled_or_let_in_unasked(seed):
+    chance, power = random.Random(seed), {}
+    me, other = opened("me", power), opened("other", READ_ONLY)
+    sent, shown, decided = [], [], {"allowed": set(), "declined": set()}
+    for step in chance.choices(["send", "scan", "read", "power", "reopen", *decided], k=60):
+        if step == "send":
+            sent.append(other.mailbox.send("me", f"number {len(sent)}").body)
+        elif step == "scan":
+            await me.mail.catch_up()
+        elif step == "read":
+            shown += (new := await me.read_all())
+            assert power == READ_ONLY or {*new} <= decided["allowed"]
+        elif step == "power":
+            me.mail.set_power(power := chance.choice([{}, {}, READ_ONLY]))
+        elif step == "reopen":
+            me.mail.close()
+            me = opened("me", power)
+        elif waiting := me.mail.gate.remind():
+            [held] = me.mail.decide([chance.choice(waiting).code], step)
+            decided[step].add(held.mail.body)
+    me.mail.set_power(READ_ONLY)
+    shown += await me.read_all()
+    assert sorted([*shown, *decided["declined"]]) == sorted(sent)
+    assert len(replies_to("other")) == len(decided["declined"])
