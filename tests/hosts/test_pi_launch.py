@@ -119,5 +119,5 @@ def test_no_password_and_no_other_providers_key_is_passed_on(world):
     key = {"provider": "local", "key": "made-up"}
     facts = {"program": ["/bin/sh"], "extensions": [program.EXTENSION, *public, *private]}
     caller = Caller(os.getcwd(), world.env, host="pi", facts=facts | {"api_key": key})
-    start = inheritance.start_for(caller, "local-too/m1")
+    start = inheritance.start_for(caller, "local-too/m1", {})
     assert start.command[2::2] == public and not start.env and not start.is_like_caller

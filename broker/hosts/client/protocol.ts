@@ -57,6 +57,7 @@ export interface Calls {
   attach(hello: Hello): Declarations;
   declarations(args: Nothing): Declarations;
   ready(standing: { running: boolean; typed: boolean; work?: Work[] }): void;
+  described(args: { caller: object }): void;
   renamed(args: { name: string }): void;
   typed(args: Nothing): void;
   started(args: Nothing): void;

@@ -13,7 +13,6 @@ from broker.hosts.probes import Probes
 from mailbus.errors import Refused
 from mailbus.text import one_line
 
-BUILT_IN_TOOLS = ("read", "bash", "edit", "write", "grep", "find", "ls")
 _REMEMBER_SECONDS = 5  # Long enough for a fan-out to share one probe.
 
 
@@ -21,15 +20,23 @@ class Catalog(NamedTuple):
     tools: list[str]
     models: list[str]
     usable_models: list[str]
+    model: str | None  # The one that it has chosen.
 
 
 _probes = Probes[Catalog](_REMEMBER_SECONDS)
 
 
+def at_hand(caller: Caller, start: Start) -> Catalog | None:
+    """A Pi parent's own, if its delegate will have the same."""
+    if start.is_like_caller and "usable_models" in caller.facts:
+        return _from_facts(caller.facts | {"model": caller.model})
+    return None
+
+
 async def of(caller: Caller, start: Start) -> Catalog:
     """A Pi parent's own, or else what a Pi started just to ask says."""
-    if start.is_like_caller:
-        return _from_facts(caller.facts)
+    if known := at_hand(caller, start):
+        return known
     # A project's own extensions count only where a Pi parent has trusted them.
     is_trusted = caller.host == "pi" and caller.trusted
     asker = replace(
@@ -54,4 +61,4 @@ async def _probe(args: list[str], caller: Caller) -> Catalog:
 
 
 def _from_facts(facts: dict[str, Any]) -> Catalog:
-    return Catalog(facts["tools"], facts["models"], facts["usable_models"])
+    return Catalog(facts["tools"], facts.get("models", []), facts["usable_models"], facts["model"])

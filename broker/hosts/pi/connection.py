@@ -4,8 +4,11 @@ import asyncio
 
 from msgspec import Struct
 
+from broker.caller import Caller
 from broker.delegation.spec import Launch
 from broker.hosts.findings import version_in
+from broker.hosts.pi import power
+from broker.power import Power
 from broker.session.connection import HostConnection, inbound_as_dict
 from broker.session.protocol import CannotStart
 from mailbus import hooks, ids
@@ -31,6 +34,9 @@ class PiConnection(HostConnection):
             text = f"[mailbox] Go on from what has just arrived above. ({key})"
             items = [*items, Item(key, text, "", as_prompt=True)]
         return await super().show(how, items)
+
+    def power_of(self, caller: Caller) -> Power:
+        return power.of_session(caller.facts)
 
     async def emit_inbound(self, mail: list[hooks.Inbound]) -> None:
         await asyncio.gather(*map(self._emit_one, mail))

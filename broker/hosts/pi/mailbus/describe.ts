@@ -1,17 +1,19 @@
 // What the broker needs to know of this Pi to launch delegates from it.
 
 import { type ExtensionAPI, type ExtensionContext, getAgentDir, parseArgs } from "@earendil-works/pi-coding-agent";
+import { loadout } from "./tools.ts";
 
 // Outlives a reload, which a module's own variables do not.
 export const inherited = globalThis as { mailbusKey?: { provider: string; key: string } };
 
 const nameOf = (model: { provider: string; id: string }) => `${model.provider}/${model.id}`;
-const toolsOf = (pi: ExtensionAPI) => pi.getAllTools().map((tool) => tool.name);
 
-export function catalog(pi: ExtensionAPI, ctx: ExtensionContext) {
+/** The list of every model is long, and only makes a refusal clearer. */
+export function catalog(pi: ExtensionAPI, ctx: ExtensionContext, withEveryModel: boolean) {
   return {
-    tools: toolsOf(pi),
-    models: ctx.modelRegistry.getAll().map(nameOf),
+    tools: pi.getAllTools().map((tool) => tool.name),
+    model: ctx.model ? nameOf(ctx.model) : null,
+    models: withEveryModel ? ctx.modelRegistry.getAll().map(nameOf) : [],
     usable_models: ctx.modelRegistry.getAvailable().map(nameOf),
   };
 }
@@ -32,13 +34,13 @@ function start(ctx: ExtensionContext) {
   };
 }
 
-export function describe(pi: ExtensionAPI, ctx: ExtensionContext, withModels: boolean) {
+export function describe(pi: ExtensionAPI, ctx: ExtensionContext, withEveryModel: boolean) {
   return {
     cwd: ctx.cwd,
     env: { ...process.env, PI_CODING_AGENT_DIR: getAgentDir() },
     trusted: ctx.isProjectTrusted(),
     model: ctx.model && nameOf(ctx.model),
     thinking: pi.getThinkingLevel(),
-    facts: { ...start(ctx), ...(withModels ? catalog(pi, ctx) : { tools: toolsOf(pi) }) },
+    facts: { ...start(ctx), ...catalog(pi, ctx, withEveryModel), loadout: loadout(pi) },
   };
 }

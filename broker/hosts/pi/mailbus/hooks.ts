@@ -17,7 +17,7 @@ const BLOCK_MS = 2_500;
 // The broker refuses a call that it gets later than this, so that an error means "not sent".
 const VALID_MS = 1_500;
 
-export function provideHooks(pi: ExtensionAPI, broker: Broker, transport: SocketTransport) {
+export function provideHooks(pi: ExtensionAPI, broker: Broker, transport: SocketTransport, beforeMail: () => Promise<void>) {
   const emitted = new Map<string, boolean>();
 
   function emitInbound(payload: Inbound): boolean {
@@ -77,7 +77,7 @@ export function provideHooks(pi: ExtensionAPI, broker: Broker, transport: Socket
   });
 
   return {
-    inbound: emitInbound,
+    inbound: (payload: Inbound) => beforeMail().then(() => emitInbound(payload)),
     launch(payload: Payload) {
       pi.events.emit("session:launch", payload);
       // A listener may have put anything there, such as a number for a variable.

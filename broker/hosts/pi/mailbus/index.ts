@@ -7,6 +7,7 @@ import type { DeclaredCommand, DeclaredTool, Effects, Level } from "../../client
 import { describe } from "./describe.ts";
 import { provideHooks } from "./hooks.ts";
 import { SocketTransport } from "./socket.ts";
+import { keepExclusions, loadout } from "./tools.ts";
 import type { Item } from "./transcript.ts";
 import { exitsWhenIdle, Turns } from "./turns.ts";
 
@@ -24,9 +25,18 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
 
   const transport = new SocketTransport(python ?? "python3");
   const broker = new Broker(transport);
+  keepExclusions(pi);
   const turns = new Turns(pi, broker);
   let ctx: ExtensionContext;
   let wanted: Record<string, boolean> = {};
+  let described = { tools: "", heard: Promise.resolve() };
+
+  /** Pi has no event for a change of tools, so we look whenever the session's power is about to count. */
+  function reportPower(): Promise<void> {
+    const tools = JSON.stringify(loadout(pi));
+    if (tools !== described.tools) described = { tools, heard: broker.report("described", { caller: describe(pi, ctx, false) }) };
+    return described.heard;
+  }
 
   function notify(text: string, level: Level = "info"): void {
     if (ctx.hasUI) ctx.ui.notify(text, level);
@@ -41,7 +51,7 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
   }
 
   const effects: Effects<Item> = {
-    ...provideHooks(pi, broker, transport),
+    ...provideHooks(pi, broker, transport, reportPower),
     show: ({ how, items }) => turns.show(how, items, ctx),
     describe: () => describe(pi, ctx, true),
     notify: ({ text, level }) => notify(text, level),
@@ -127,9 +137,12 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
   });
   // This follows every session_start handler, so all listeners are in place before any mail.
   pi.on("resources_discover", async () => {
-    await broker.ready();
+    await Promise.all([reportPower(), broker.ready()]);
     setImmediate(turns.onScreen.resolve);
   });
+  pi.on("tool_call", reportPower);
+  pi.on("user_bash", reportPower);
+  pi.on("agent_settled", reportPower);
   pi.on("session_info_changed", ({ name }) => broker.report("renamed", { name: name ?? "" }));
   pi.on("session_shutdown", async ({ reason }) => {
     turns.quitting = true;

@@ -8,7 +8,7 @@ export default function probe(pi: ExtensionAPI): void {
   // Turns away a copy of mailbus that is installed in this Pi: it has no work here.
   pi.events.on("mailbus:loading", (probe: any) => (probe.loaded = true));
   pi.on("resources_discover", (_event, ctx) => {
-    const line = Buffer.from(`\n${JSON.stringify({ catalog: catalog(pi, ctx) })}\n`);
+    const line = Buffer.from(`\n${JSON.stringify({ catalog: catalog(pi, ctx, true) })}\n`);
     for (let at = 0; at < line.length; ) {
       try {
         at += writeSync(1, line, at);
