@@ -34,7 +34,7 @@ def read(tmp_path_factory):
     return read
 
 
-def test_the_sample_files(world):
+def test_the_sample_files(world, pi):
     listed = world.mailbus("agents", "--agents", FILES)
     assert "unclosed.md cannot be used: its header never closes" in listed.stderr
     assert "wide.md cannot be used: it is not UTF-8" in listed.stderr
