@@ -39,7 +39,6 @@ def test_the_sample_files(world, pi):
     assert "unclosed.md cannot be used: its header never closes" in listed.stderr
     assert "wide.md cannot be used: it is not UTF-8" in listed.stderr
     agents = {one["name"]: one for one in world.json("agents", "--agents", FILES)}
-    assert "Pi is not on PATH" in agents["classic"].pop("problem")
     assert agents["classic"] == {
         "name": "classic",
         "description": "Finds where things are defined",
