@@ -217,3 +217,15 @@ def test_a_host_that_only_reads_cannot_have_pi_write(world, model, pi, name, lim
     assert not model.seen(wish) and not file.exists()
     writer.submit(f"/mailbox --allow {first['code']}")
     until(file.exists, "the approved write")
+
+
+def test_a_pi_that_only_reads_asks_and_has_the_answer_once_it_is_allowed(world, model, pi):
+    reader, writer = pi.rpc("--tools", "read,session_mail_ask"), pi.rpc()
+    model.on("go on", pi.mailbus_tool("session_mail_ask", to=writer.address, message="my wish"))
+    model.on("my wish", "Granted.")
+    reader.run("go on")
+    assert model.seen("awaits approval") and not writer.shown()
+    world.mailbus("approve", held(world)[0]["code"])
+    until(lambda: any("Granted." in one for one in reader.shown()), "the late answer")
+    reader.submit(f"/mailbox {writer.address} typed by the person")
+    model.wait_for("typed by the person")
