@@ -51,3 +51,9 @@ async def end_group(pid: int, started: str | None, grace: float = 3.0) -> None:
             await asyncio.wait_for(process_exit(pid, started), grace)
         os.killpg(pid, signal.SIGKILL)
     await process_exit(pid, started)
+
+
+def kill_group(leader: int) -> None:
+    """Only for a leader that is known to hold its pid still, as a child does until it is reaped."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)

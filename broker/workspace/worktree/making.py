@@ -7,7 +7,6 @@ import asyncio
 import logging
 import os
 import shutil
-import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping
@@ -23,7 +22,7 @@ from broker.workspace.worktree.registry import (
 )
 from mailbus import files, system, text
 from mailbus.errors import Refused
-from mailbus.processes import process_exit
+from mailbus.processes import kill_group, process_exit
 from mailbus.records import RecordKind, typed
 
 
@@ -62,7 +61,7 @@ async def make(tree: Worktree, env: Mapping[str, str], *, is_branch_new: bool) -
 async def undo_making(tree: Worktree, repository: Git) -> None:
     if making := _MAKING.read(f"{tree.path}.making", logging.warning):
         if making.git and system.is_running(*making.git):  # It has outlived a broker.
-            _kill_group(making.git[0])
+            kill_group(making.git[0])
             await process_exit(*making.git)
         await asyncio.to_thread(tear_down, tree, repository, is_branch_new=making.is_branch_new)
         files.remove(f"{tree.path}.making")
@@ -96,15 +95,10 @@ async def _check_out(tree: Worktree, env: Mapping[str, str], is_branch_new: bool
                 await asyncio.wait_for(process_exit(git.pid), PATIENCE)
         finally:
             if (code := git.poll()) != 0:
-                _kill_group(git.pid)
+                kill_group(git.pid)
                 git.wait()
         if code != 0:
             output.seek(0)
             said = text.one_line(output.read(1 << 16).decode(errors="replace"), 500)
             outcome = f"did not end in {text.duration(PATIENCE)}" if code is None else "failed"
             raise Refused(f"git worktree add, or its post-checkout hook, {outcome}. {said}".strip())
-
-
-def _kill_group(leader: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
