@@ -1,0 +1,96 @@
+"""The shape that an answer must have, as a JSON Schema.
+
+A model may have written the schema, and one `pattern` can take hours to match. So all that
+touches a schema is done by `validator`, in a process of its own.
+"""
+
+import json
+import math
+import os
+import re
+import signal
+from contextlib import suppress
+from typing import Any
+
+from mailbus import text
+from mailbus.errors import Refused, explain
+
+CPU_SECONDS = 10
+_PATIENCE = 120  # For a validator that uses no processor time, as on a disk that hangs.
+
+_BACKGROUND_NOTE = "\n\n[Still running in the background: "
+_LANGUAGE = r"(?:[A-Za-z][\w+-]*+)?+"
+# A fence starts or ends a line. No JSON string can, since it has a quote at each end.
+_FENCE = rf"(?m)^[ \t]*+(?:`{{3,}}+|~{{3,}}+){_LANGUAGE}|```(?<!````)`*+{_LANGUAGE}[ \t\r]*+$"
+
+
+async def load(given: str, folder: str) -> str:
+    """A sound schema as compact JSON. `given` is its JSON, or a path that starts from `folder`."""
+    if given.lstrip("\ufeff \t\r\n").startswith("{"):
+        name, job = "The schema", ["text", given]
+    else:
+        path = os.path.join(folder, given)
+        name, job = f"The schema {text.one_line(path, 500)}", ["file", path]
+    try:
+        return await _ask_validator(*job)
+    except Refused as error:
+        raise Refused(f"{name} cannot be used: {error}") from None
+
+
+async def fault(schema: str, answer: str) -> str | None:
+    """None if the answer's value fits, and otherwise what to tell the delegate."""
+    try:
+        return await _ask_validator("answer", schema, answer) or None
+    except Refused as error:
+        return f"The answer could not be checked against the schema: {error}"
+
+
+def value_in(answer: str) -> Any:
+    """The whole answer as JSON, or else the last code fence that is. Raises ValueError for none."""
+    before, note, rest = answer.rpartition(_BACKGROUND_NOTE)
+    whole = before if note and "\n" not in rest.rstrip() else answer
+    fenced = re.split(_FENCE, whole)[1::2]
+    decoder = json.JSONDecoder(parse_float=finite, parse_constant=finite)
+    for candidate in (whole, *reversed(fenced)):
+        with suppress(ValueError, RecursionError):
+            return decoder.decode(candidate.strip())
+    try:  # Once more, for the error of the likeliest place.
+        return decoder.decode((fenced[-1] if fenced else whole).strip())
+    except RecursionError:
+        raise ValueError("It is nested too deeply") from None
+
+
+def finite(number: str) -> float:
+    if not math.isfinite(value := float(number)):
+        raise ValueError(f"{number:.30} is not a number that JSON can hold")
+    return value
+
+
+async def _ask_validator(*job: str) -> str:
+    import asyncio  # Here, so that a caller of `value_in` does not wait for these.
+
+    from broker.rpc.endpoint import python_module
+
+    command, pipe = python_module("broker.workspace.validator"), asyncio.subprocess.PIPE
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+        )
+    except OSError as error:
+        raise Refused(f"the validator could not be started. {explain(error)}") from None
+    try:
+        asking = process.communicate(json.dumps(job).encode())
+        output, errors = await asyncio.wait_for(asking, _PATIENCE)
+    except TimeoutError:
+        raise Refused(f"the validator did not end in {text.duration(_PATIENCE)}.") from None
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+    if process.returncode == -signal.SIGPROF:
+        raise Refused(f"it took over {CPU_SECONDS} seconds. A `pattern` may be too costly.")
+    if process.returncode:
+        last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        raise Refused(text.one_line(last_line, 800) or "the validator was killed.")
+    return output.decode()
