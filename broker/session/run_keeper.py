@@ -16,7 +16,7 @@ from mailbus import files
 from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox
 from mailbus.records import RecordKind, typed
-from mailbus.session.conversation import Conversation
+from mailbus.session.conversation import Conversation, Shown
 from mailbus.session.mail import SessionMail
 
 
@@ -91,7 +91,7 @@ class RunKeeper:
             self._keepalive_tasks.start(self._answer(unsent[-1].status or "done"))
         self._decide()
 
-    def close(self) -> None:
+    def cancel_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
 
@@ -99,16 +99,23 @@ class RunKeeper:
         """No turn will follow. A run that has its answer, and waits for no helper, gives it now."""
         self._runs.work = [work for work in self._runs.work if work.kind == "helper"]
         self._decide()
-        self._runs.run = None
-        self._store()
+        self.stop_if_resting()
 
     def stop_if_resting(self) -> None:
         if self._runs.is_resting:
             self._end_turn("stopped")
 
-    def fail(self, reason: str) -> None:
-        """End the run, whose turn could not be started."""
-        self._end_turn("failed", error=reason)
+    def could_not_start(self, tasks: list[str], reason: str) -> Shown:
+        """The host will start no turn for what it was shown, of which these keys are tasks."""
+        if self._runs.in_turn:
+            return Shown.NOT_NOW  # It has begun one of its own meanwhile, which these can join.
+        self._mailbox.warn(f"Could not start a run: {reason}")
+        if self._runs.is_resting and not tasks:
+            self._conversation.rested()  # Other mail must not cost the run its answer.
+        else:
+            self._conversation.stored(tasks)  # They are owed an answer from now on: this one.
+            self._end_turn("failed", error=f"The run could not be started: {reason}")
+        return Shown.TAKEN
 
     def _typed(self) -> None:
         self._conversation.typed()
@@ -168,7 +175,7 @@ class RunKeeper:
 
     def _decide(self) -> asyncio.Task[None] | None:
         """If the run ends, returns the task that schedules the post-edit command."""
-        self.close()
+        self.cancel_timer()
         loop = asyncio.get_running_loop()
         verdict = self._runs.decide(loop.time(), is_owed=self._is_owed())
         scheduled = None

@@ -145,7 +145,7 @@ class Session:
 
     def close(self) -> None:
         self._background_tasks.cancel()
-        self._runs.close()
+        self._runs.cancel_timer()
         self._parent.detach(for_another_session=self._is_being_replaced)
         if self._assignment and self._assignment.is_exiting:
             self.mail.decline_all()  # Its work is over, so their senders would wait for ever.
@@ -191,10 +191,7 @@ class Session:
             shown = CannotStart(str(refusal))
         if isinstance(shown, Shown):
             return shown
-        self._mailbox.warn(f"Could not start a run: {shown.cannot_start}")
-        self.conversation.stored(tasks)  # They are owed an answer from now on, and this is it.
-        self._runs.fail(f"The run could not be started: {shown.cannot_start}")
-        return Shown.TAKEN
+        return self._runs.could_not_start(tasks, shown.cannot_start)
 
     def calls(self) -> dict[str, Handler]:
         return {

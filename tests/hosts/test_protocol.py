@@ -39,6 +39,20 @@ def ask(host, text):
     return Mailbox("peer").request(host.address, text, timeout=PATIENCE)
 
 
+def next_mail(mailbox):
+    return next(mailbox.receive(wait=True, timeout=PATIENCE)).envelope
+
+
+def between_turns(world, work, said):
+    """A host whose turn for a request has ended beside background work, and the one who asked."""
+    host, peer = FakeHost(world, reply=None).attach(), Mailbox("peer")
+    peer.send(host.address, "the question")
+    host.wait_until_shown("the question")
+    host.call("background", work=[work])
+    host.call("settled", status="done", text=said)
+    return host, peer
+
+
 def assert_backs_off(times):
     gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
     assert len(gaps) >= 3 and all(gap >= 0.19 * 2**n for n, gap in enumerate(gaps[:3])), gaps
@@ -104,15 +118,11 @@ def test_malformed_facts_are_refused_and_change_nothing(host):
         assert "malformed" in host.call(call, **args).text
     assert "no command" in host.call("command", name="nonsense", line="").text
     host.call("settled", status="done", text="The answer.")
-    assert next(peer.receive(wait=True, timeout=PATIENCE)).envelope.body == "The answer."
+    assert next_mail(peer).body == "The answer."
 
 
 def test_a_run_between_turns_takes_mail_and_outlasts_its_broker(world):
-    host, peer = FakeHost(world, reply=None).attach(), Mailbox("peer")
-    peer.send(host.address, "the question")
-    host.wait_until_shown("the question")
-    host.call("background", work=[HELPER])
-    host.call("settled", status="done", text="The report.")
+    host, peer = between_turns(world, HELPER, "The report.")
     peer.send(host.address, "by the way", kind="message")
     host.wait_until_shown("by the way")
     assert [args["how"] for call, args, _ in host.calls if call == "show"] == ["wake", "wake"]
@@ -121,32 +131,44 @@ def test_a_run_between_turns_takes_mail_and_outlasts_its_broker(world):
     host.attach(work=[HELPER])
     assert not list(peer.receive())
     host.call("background", work=[])
-    answer = next(peer.receive(wait=True, timeout=PATIENCE)).envelope
+    answer = next_mail(peer)
     assert answer.body == "The report.\n\nNoted, with thanks."
     assert not list(world.root.glob(".mailbus/runs/*"))
 
 
+def test_mail_that_can_start_no_turn_does_not_fail_the_run_around_it(world):
+    host, peer = between_turns(world, HELPER, "The report.")
+    host.answers["show"].append({"cannot_start": "no room"})
+    peer.send(host.address, "by the way", kind="message")
+    host.wait_until_shown("by the way")
+    host.call("background", work=[])
+    answer = next_mail(peer)
+    assert (answer.status, answer.body) == ("done", "The report.")
+
+
+def test_a_conversation_that_is_cleared_while_a_helper_works_holds_its_request(world):
+    host, peer = between_turns(world, HELPER, "I am waiting.")
+    host.call("leaving", reason="clear")
+    host.call("background", work=[])
+    host.call("started")
+    host.call("settled", status="done", text="Afresh.")
+    body = next_mail(peer).body
+    assert "took over" in body and body.endswith("\n\nAfresh.")
+
+
 def test_a_host_that_quits_beside_its_server_answers_first(world):
-    host, peer = FakeHost(world, reply=None).attach(), Mailbox("peer")
-    peer.send(host.address, "the question")
-    host.wait_until_shown("the question")
-    host.call("background", work=[{"id": "j", "kind": "job"}])
-    host.call("settled", status="done", text="It is up.")
+    host, peer = between_turns(world, {"id": "j", "kind": "job"}, "It is up.")
     host.call("leaving", reason="quit")
     host.leave()
-    assert next(peer.receive(wait=True, timeout=PATIENCE)).envelope.body == "It is up."
+    assert next_mail(peer).body == "It is up."
 
 
 def test_a_reloaded_adapter_does_not_end_a_run_whose_helper_it_has_forgotten(world):
-    host, peer = FakeHost(world, reply=None).attach(), Mailbox("peer")
-    peer.send(host.address, "the question")
-    host.wait_until_shown("the question")
-    host.call("background", work=[HELPER])
-    host.call("settled", status="done", text="I am waiting.")
+    host, peer = between_turns(world, HELPER, "I am waiting.")
     host.attach()
     host.call("started")
     host.call("settled", status="done", text="Found.")
-    assert next(peer.receive(wait=True, timeout=PATIENCE)).envelope.body == "Found."
+    assert next_mail(peer).body == "Found."
 
 
 def test_an_adapter_from_before_an_upgrade_goes_on_and_its_person_is_told(world):
