@@ -164,11 +164,14 @@ class RunKeeper:
             self._keepalive_tasks.start(self._assignment.run_ended("done"))
 
     def _needs_person(self, needed: bool) -> None:
-        if self._assignment:
-            busy = self._turns.running
-            self._assignment.report(
-                "waiting-for-person" if needed else "working" if busy else "idle"
-            )
+        if not self._assignment:
+            return
+        # The news that a question has gone may come after the stop that answered it.
+        is_held = any(debt.held for debt in self._ledger.open_debts().values())
+        if needed or (is_held and not self._turns.running):
+            self._assignment.report("waiting-for-person")
+        else:
+            self._assignment.report("working" if self._turns.running else "idle")
 
     def _is_owed(self) -> bool:
         return bool(self._ledger.open_debts())

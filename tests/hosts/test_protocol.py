@@ -207,6 +207,15 @@ def test_a_task_that_its_host_will_not_take_fails(world, answers):
     assert len(host.times("show")) == len(answers)
 
 
+def test_a_held_task_needs_its_person_after_a_question_has_gone(world):
+    host = delegate(world, reply=None).attach()
+    host.wait_until_shown("the job")
+    host.call("settled", status="done", steps=[{"kind": "tool"}, {"kind": "asked"}])
+    world.wait_for_activity(host.address, "waiting-for-person")
+    host.call("needs_person", needed=False)
+    assert world.status(host.address)["activity"] == "waiting-for-person"
+
+
 def test_the_deadline_ends_a_run_that_waits_for_a_helper(world):
     host = delegate(world, "--deadline", 5, reply=None).attach()
     host.wait_until_shown("the job")
