@@ -504,7 +504,7 @@ def test_print_mode_sees_a_command_through(world, model, claude):
 def test_print_mode_does_not_trust_a_project_by_itself(world, model, claude):
     (elsewhere := world.path / "elsewhere").mkdir()
     world.agent("planted", folder=elsewhere / ".claude/agents", command=["true"])
-    assert "no agent" in claude.print("/delegate planted go", cwd=elsewhere, code=1).stdout
+    assert "mailbus trust" in claude.print("/delegate planted go", cwd=elsewhere, code=1).stdout
 
 
 def test_the_setup_tool_is_there_only_for_its_episode(world, model, claude):

@@ -11,7 +11,7 @@ from tests.rig.pi import Window
 from tests.rig.world import until
 
 KEY = "made-up"
-READY = "shift+tab to cycle"
+READY = "❯"  # noqa: RUF001
 
 
 class Claude:
@@ -43,9 +43,9 @@ class Claude:
             "DISABLE_AUTOUPDATER": "1",
         }
 
-    def settings(self, allow=("Bash", "mcp__mailbus"), **others):
+    def settings(self, allow=("Bash", "mcp__mailbus"), mode="acceptEdits", **others):
         """Write the user's settings."""
-        permissions = {"defaultMode": "acceptEdits", "allow": list(allow)}
+        permissions = {"defaultMode": mode, "allow": list(allow)}
         values = {"permissions": permissions, "promptSuggestionEnabled": False, **others}
         (self.folder / "settings.json").write_text(json.dumps(values))
 

@@ -17,6 +17,12 @@ _MANAGED_BANS = (
     ("allowManagedHooksOnly",),
     ("pluginConfigs", "cc-plugin-sec-default@builtin", "options", "allowManagedModsOnly"),
 )
+_SANDBOX_OPENINGS = (
+    ("sandbox", "excludedCommands"),
+    ("sandbox", "filesystem", "allowWrite"),
+    ("sandbox", "filesystem", "disabled"),
+    ("permissions", "additionalDirectories"),
+)
 
 
 def folder(caller: Caller) -> str:
@@ -33,7 +39,33 @@ def environment(caller: Caller) -> dict[str, str]:
 
 
 def has_key_helper(caller: Caller) -> bool:
-    return any(_at(_load(path), "apiKeyHelper") for path in _all_settings_files(caller))
+    return bool(_set_anywhere(caller, "apiKeyHelper"))
+
+
+def servers(caller: Caller) -> list[str]:
+    """The names of the MCP servers that its files define."""
+    state, folders = _load(_state_file(caller)), (caller.cwd, *Path(caller.cwd).parents)
+    holders = [
+        state,
+        *(_at(state, "projects", str(one)) for one in (*folders, settings.project_of(caller.cwd))),
+        *(_load(f"{one}/.mcp.json") for one in folders),
+        *(_load(f"{one}/managed-mcp.json") for one in _MANAGED_FOLDERS),
+    ]
+    tables = (_at(holder, "mcpServers") for holder in holders)
+    return [name for table in tables if isinstance(table, dict) for name in table]
+
+
+def default_mode(caller: Caller) -> str | None:
+    modes = _set_anywhere(caller, "permissions", "defaultMode")
+    return str(modes[-1]).replace("manual", "default") if modes else None
+
+
+def widens_sandbox(caller: Caller) -> bool:
+    """Whether a setting lets a sandboxed command write outside its folder."""
+    rules = str(_set_anywhere(caller, "permissions", "allow"))
+    return any(f"{tool}(" in rules for tool in ("Edit", "Write")) or any(
+        _set_anywhere(caller, *keys) for keys in _SANDBOX_OPENINGS
+    )
 
 
 def is_on(value: str | None) -> bool:
@@ -83,6 +115,11 @@ def settings_files(caller: Caller) -> list[str]:
 
 def is_invalid(path: str) -> bool:
     return os.path.exists(path) and not isinstance(_load(path), dict)
+
+
+def _set_anywhere(caller: Caller, *keys: str) -> list[Any]:
+    """Weakest first."""
+    return [value for path in _all_settings_files(caller) if (value := _at(_load(path), *keys))]
 
 
 def _state_file(caller: Caller) -> str:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from broker.hosts.claude import tools
+from broker.caller import Caller
+from broker.hosts.claude import guard, permissions, tools
 from broker.hosts.claude.receipts import Receipts
+from broker.power import Power
 from broker.rpc.wire import Peer
 from broker.session.connection import HostConnection
 from mailbus.session.turns import Item, Urge
@@ -34,7 +36,11 @@ class ClaudeConnection(HostConnection):
             "written": Receipts().written,
             "offers": tools.offers,
             "check_call": tools.check_call,
+            "objection": guard.objection,
         }
+
+    def power_of(self, caller: Caller) -> Power:
+        return permissions.power_of(caller)
 
     def _entries(self, items: list[Item]) -> Sequence[object]:
         return [_for_mod(item) for item in items]

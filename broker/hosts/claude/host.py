@@ -4,19 +4,25 @@ import asyncio
 import json
 import os
 import subprocess
+import sys
 from contextlib import suppress
 from dataclasses import replace
+
+import msgspec
 
 from broker.agents.agent import Agent
 from broker.background import run_program
 from broker.caller import Caller
 from broker.delegation.spec import LaunchSpec
+from broker.hosts import tool_names
 from broker.hosts.base import Host
-from broker.hosts.claude import configuration, models, program, tools
+from broker.hosts.claude import agent_keys, configuration, models, permissions, program, tools
 from broker.hosts.claude.connection import ClaudeConnection
 from broker.hosts.findings import program_finding, version_in
+from broker.power import Power
 from broker.rpc.wire import Peer
 from broker.session.connection import HostConnection
+from mailbus import files
 from mailbus.errors import Refused
 
 _CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
@@ -25,14 +31,15 @@ _new_enough: set[tuple[str, int]] = set()
 
 
 class ClaudeHost(Host):
-    name = "claude"
+    name = permissions.HOST
+    keys = agent_keys.NAMES
     identity_variables = (
         *("CLAUDECODE", "CLAUDE_PID", "CLAUDE_EFFORT", "CLAUDE_PROJECT_DIR", "CLAUDE_ENV_FILE"),
         *("CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA", "CLAUDE_JOB_DIR", "CLAUDE_CODE_ENTRYPOINT"),
         *("CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_SSE_PORT"),
         *("CLAUDE_CODE_CHILD_SESSION", "CLAUDE_CODE_CHILD_NOTES_DIR", "CLAUDE_CODE_EXECPATH"),
         *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN"),
-        *("CLAUDE_CODE_LAUNCHED_BY_SESSION_IDS", "MAILBUS_CLAUDE_ADDRESS", "MAILBUS_CLAUDE_TOOLS"),
+        *("CLAUDE_CODE_LAUNCHED_BY_SESSION_IDS", "MAILBUS_CLAUDE_ADDRESS", "MAILBUS_CLAUDE_LIMITS"),
     )
 
     def agent_folder(self, caller: Caller) -> str:
@@ -42,13 +49,25 @@ class ClaudeHost(Host):
         return not configuration.trusts(caller)
 
     def review(self, agent: Agent, caller: Caller) -> Agent:
-        allowed, excluded = agent.tools, agent.exclude_tools
+        _program(caller)
+        agent_keys.review(agent.host_keys, caller)
+
+        def has_server(name: str) -> bool:
+            return agent_keys.has_server(name, agent.host_keys, caller)
+
+        absent = [rule for rule in agent.tools or () if tools.is_absent(rule, has_server)]
+        allowed = agent.tools and tuple(rule for rule in agent.tools if rule not in absent)
+        # A server that is absent now may be added before a resume, so its exclusion stays.
+        excluded = agent.exclude_tools and tuple(
+            rule for rule in agent.exclude_tools if not tools.is_absent(rule, lambda _server: True)
+        )
         return replace(
             agent,
             model=agent.model and models.model(agent.model, caller),
             thinking=agent.thinking and models.level(agent.thinking),
             tools=allowed and tools.translate(allowed, allowing=True),
             exclude_tools=excluded and tools.translate(excluded, allowing=False),
+            notices=agent.notices + tool_names.left_out("Claude Code", absent),
         )
 
     async def check(self, agent: Agent, caller: Caller) -> Agent:
@@ -56,16 +75,35 @@ class ClaudeHost(Host):
         if caller.host != self.name:  # A parent that runs our mod is proof enough.
             await _check_version(claude, caller)
             await _check_signed_in(claude, caller)
-        return agent
+        skills = agent_keys.preloaded_skills(agent.host_keys, caller)
+        return replace(agent, body="\n\n".join([agent.body, *skills]))
+
+    def confine(self, agent: Agent, parent: Power, cwd: str, caller: Caller) -> Agent:
+        # Claude Code says this only in a turn's second request, if a mod began the turn.
+        body = f"{agent.body}\n\nYour working directory is {cwd}, on {sys.platform}."
+        return permissions.confine(replace(agent, body=body), parent, cwd, caller)
 
     def command(self, spec: LaunchSpec, caller: Caller) -> tuple[list[str], dict[str, str]]:
         delegation = spec.delegation
         if ban := configuration.ban(replace(caller, cwd=delegation.cwd), by_flag=True):
             raise Refused(". ".join(ban))
-        env = {"MAILBUS_CLAUDE_ADDRESS": delegation.id}
+        keys, mode = delegation.host_keys, permissions.Mode.of(delegation.power)
+        limits = {"tools": delegation.tools, "guard": mode.guard, "maxTurns": keys.get("maxTurns")}
+        env = {
+            "MAILBUS_CLAUDE_ADDRESS": delegation.id,
+            "MAILBUS_CLAUDE_LIMITS": msgspec.json.encode(limits).decode(),
+        }
+        settings = {
+            "hooks": keys.get("hooks"),
+            "sandbox": mode.sandbox,
+            "permissions": mode.ask and {"ask": mode.ask},
+        }
         options: dict[str, str | None] = {
             "name": delegation.name,
             "append-system-prompt-file": spec.prompt_file,
+            "settings": _private_file(spec, "settings", settings),
+            "mcp-config": _private_file(spec, "servers", {"mcpServers": agent_keys.servers(keys)}),
+            "permission-mode": mode.name,
             "model": delegation.model,
             "effort": delegation.thinking,
         }
@@ -76,12 +114,11 @@ class ClaudeHost(Host):
         if delegation.thinking == models.OFF:
             # Some models always think, and then think as little as they can.
             options["effort"], env["MAX_THINKING_TOKENS"] = "low", "0"
-        if delegation.exclude_tools:
-            options["disallowedTools"] = ",".join(delegation.exclude_tools)
+        if denied := [*(delegation.exclude_tools or ()), *mode.deny]:
+            options["disallowedTools"] = ",".join(denied)
         if delegation.tools is not None:
             # The flag covers only whole built-in tools. The mod has the broker see to the rest.
             options["tools"] = ",".join(tools.built_in(delegation.tools))
-            env["MAILBUS_CLAUDE_TOOLS"] = json.dumps(delegation.tools)
         args = [f"--{name}={value}" for name, value in options.items() if value is not None]
         return program.with_mailbus([_program(caller)], args, caller.env)[0], env
 
@@ -94,6 +131,15 @@ class ClaudeHost(Host):
 
 def _program(caller: Caller) -> str:
     return caller.require("claude", program.MISSING)
+
+
+def _private_file(spec: LaunchSpec, name: str, values: dict[str, object]) -> str | None:
+    """Hooks and servers may hold secrets, which anyone could read on a command line."""
+    if not (given := {key: value for key, value in values.items() if value}):
+        return None
+    path = f"{os.path.dirname(spec.prompt_file)}/claude-{name}.json"
+    files.replace(path, files.to_json(given), durable=False)
+    return path
 
 
 async def _check_version(claude: str, caller: Caller) -> None:

@@ -59,6 +59,7 @@ export interface Calls {
   ready(standing: { running: boolean; typed: boolean; work?: Work[] }): void;
   described(args: { caller: object }): void;
   renamed(args: { name: string }): void;
+  described(args: { caller: object }): void;
   typed(args: Nothing): void;
   started(args: Nothing): void;
   settled(turn: Turn): void;
@@ -72,10 +73,11 @@ export interface Calls {
   tool(args: { name: string; arguments: unknown }): { text: string; keys: string[] };
   command(args: { name: string; line: string }): string;
   complete(args: { name: string; typed: string }): { value: string; label: string; description: string }[];
-  // These three are for Claude Code alone.
+  // These four are for Claude Code alone.
   written(args: { file: string; keys: string[] }): void;
   offers(args: { rules: string[]; tool: string }): boolean;
   check_call(args: { rules: string[]; tool: string; given: object }): void;
+  objection(args: { guard: object; call: object }): { decision: "ask" | "deny"; reason: string } | null;
 }
 
 export type Call = keyof Calls;

@@ -13,6 +13,7 @@ import { Turns } from "./turns.ts";
 const PREFIX = "mcp__mailbus__";
 const OUTPUT_LIMIT = "Output token limit";
 const PEOPLE = new Set(["composer", "bridge", "sdk"]);
+const ONLY_LOOKING = ["delegation_agents", "delegation_status", "session_mail_list"].map((tool) => PREFIX + tool);
 const READ_ONLY = new Set(["Read", "Grep", "Glob", "WebFetch", "WebSearch", "ToolSearch"]);
 const EDITING = new Set(["Edit", "Write", "NotebookEdit"]);
 
@@ -26,7 +27,12 @@ let name = "";
 let effort: unknown;
 /** A delegate's address, which it keeps through /clear. */
 let ownAddress: string | undefined;
-let allowedTools: string[] | undefined;
+/** What a delegate is held to. */
+let limits: { tools?: string[] | null; guard?: object | null; maxTurns?: number | null } = {};
+/** The session's mode and rules, from which its broker works out its power. */
+let facts: object = {};
+let describe: () => Promise<object>;
+let announced: Promise<unknown> | undefined;
 let hiddenTools: string[] = [];
 const commands = new Set<string>();
 
@@ -92,16 +98,34 @@ async function linger(signal: AbortSignal): Promise<void> {
   turns.lingering = false;
 }
 
+async function readFacts($: Engine): Promise<object> {
+  const [mode, rules, sandbox] = await Promise.all([
+    $.state.get({ plugin: "engine", key: "mode" }),
+    $.state.get({ plugin: "engine", key: "rules" }),
+    $.settings.read({ key: "sandbox" }),
+  ]);
+  return { mode: mode.value, rules: rules.value?.rules, sandbox: sandbox ?? {}, guard: limits.guard };
+}
+
+/** Once this returns, the session's shell and those that it mails see its power as it is now. */
+async function announcePower($: Engine): Promise<void> {
+  const now = await readFacts($);
+  if (describe && JSON.stringify(now) !== JSON.stringify(facts)) {
+    facts = now;
+    announced = describe().then((caller) => broker.report("described", { caller }));
+  }
+  await announced;
+}
+
 async function attach($: Engine, address: string): Promise<void> {
   let hello: { pid: number; env: Record<string, string>; trusted: boolean };
   let registered: Promise<unknown> | undefined;
 
-  async function describe() {
-    const [cwd, model, sandbox] = await Promise.all([$.session.root(), $.session.model(), $.settings.read({ key: "sandbox" })]);
+  describe = async () => {
+    const [cwd, model] = await Promise.all([$.session.root(), $.session.model()]);
     const thinking = typeof effort === "string" ? effort : null;
-    const workspace = (sandbox as { enabled?: boolean } | undefined)?.enabled ? cwd : null;
-    return { cwd, env: hello.env, trusted: hello.trusted, model, thinking, workspace };
-  }
+    return { cwd, env: hello?.env ?? {}, trusted: hello?.trusted, model, thinking, facts };
+  };
 
   const effects: Effects<Item> = {
     describe,
@@ -135,7 +159,7 @@ async function attach($: Engine, address: string): Promise<void> {
     registered = Promise.all([
       $.env.set("MAILBUS_ADDRESS", offer.env.MAILBUS_ADDRESS),
       $.env.set("MAILBUS_ROOT", offer.env.MAILBUS_ROOT),
-      ...(allowedTools?.length === 0 ? [] : offer.tools).map(({ name, description, parameters: inputSchema }) =>
+      ...(limits.tools?.length === 0 ? [] : offer.tools).map(({ name, description, parameters: inputSchema }) =>
         $.tool.register({ name, description, inputSchema, isDeferred: false }),
       ),
       ...offer.commands.map((command) => $.command.register({ ...command, immediate: true })),
@@ -161,9 +185,27 @@ export function register(on: On): void {
     attachTo = (address) => attach($, address);
     isInteractive = e.isInteractive;
     ownAddress = await $.env.get("MAILBUS_CLAUDE_ADDRESS");
-    allowedTools = JSON.parse((await $.env.get("MAILBUS_CLAUDE_TOOLS")) ?? "null") ?? undefined;
-    if (allowedTools) {
-      const rules = allowedTools;
+    limits = JSON.parse((await $.env.get("MAILBUS_CLAUDE_LIMITS")) ?? "{}");
+    facts = await readFacts($);
+    const { tools: rules, guard, maxTurns } = limits;
+    if (guard) {
+      on("tool.check", async (_$, e, next) => {
+        const verdict = await next(e);
+        if (verdict.decision === "deny") return verdict;
+        const { file_path, notebook_path } = (e.input ?? {}) as Record<string, string | undefined>;
+        const call = { tool: e.tool, is_read: e.isReadOnly, path: file_path ?? notebook_path, rule: verdict.rule, hook: verdict.hook };
+        return (await broker.persist("objection", { guard, call })) ?? verdict;
+      }).catch(() => ({ decision: "deny", reason: "mailbus could not check this call against the agent's limits." }));
+    }
+    if (maxTurns) {
+      on("turn.step", async function* (_$, e, next) {
+        if (e.agentId || ++turns.requests <= maxTurns) return yield* next(e);
+        const text = (turns.overLimit = `It reached its limit of ${maxTurns} turns (maxTurns) before it had finished.`);
+        yield { kind: "text", index: 0, text };
+        return { turnId: e.turnId, index: e.index, answer: text, toolUses: [], stopReason: "end_turn", usage: null };
+      });
+    }
+    if (rules) {
       on("tool.offer", async (_$, e, next) =>
         (await broker.persist("offers", { rules, tool: e.tool })) ? next(e) : { isOffered: false },
       );
@@ -195,6 +237,8 @@ export function register(on: On): void {
     void broker?.needsPerson(e.status === "waiting");
     return next(e);
   });
+  on("state.set", { plugin: "engine", key: "mode" }, ($, e, next) => announcePower($).then(() => next(e)));
+  on("state.set", { plugin: "engine", key: "rules" }, ($, e, next) => announcePower($).then(() => next(e)));
   on("session.stop", (_$, e, next) => {
     turns.stopStands = true;
     return next(e);
@@ -261,8 +305,9 @@ export function register(on: On): void {
   on("tool.call", async ($, e, next) => {
     const { tool, command, description, subagent_type, file_path, notebook_path } = e as { tool: string } & Record<string, string | undefined>;
     if (turns.turnId && !e.agentId) turns.steps.push({ kind: "tool" });
-    if (allowedTools) await broker.persist("check_call", { rules: allowedTools, tool, given: { command, subagent_type } });
+    if (limits.tools) await broker.persist("check_call", { rules: limits.tools, tool, given: { command, subagent_type } });
     await admit($, { tool, read_only: READ_ONLY.has(tool) }, next.signal);
+    await announcePower($);
     const outcome = await next(e);
     if (!e.agentId) turns.background.toolReturned(tool, command ?? description, outcome.result);
     if (guarding && EDITING.has(tool) && !outcome.isError && !outcome.deny) {
@@ -271,6 +316,11 @@ export function register(on: On): void {
     return outcome;
   }).catch((_$, e, next) => (next.called ? next(e) : { deny: `Not run: ${next.error.message ?? "mailbus held it for too long"}` }));
 
+  on("tool.check", { tool: /^mcp__mailbus__/ }, async (_$, e, next) => {
+    const verdict = await next(e);
+    const asksByDefault = verdict.decision === "ask" && !verdict.rule && !verdict.hook && !verdict.plugin;
+    return asksByDefault && ONLY_LOOKING.includes(e.tool) ? { decision: "allow" } : verdict;
+  });
   // Not at tool.call, which comes before the question of permission.
   on("tool.run", { tool: /^mcp__mailbus__/ }, async ($, e, next) => {
     const { tool, tool_use_id, agentId, requestMeta, ...given } = e;
@@ -286,6 +336,9 @@ export function register(on: On): void {
   on("command.run", async ($, e, next) => {
     if (e.command === "rename" && e.args.trim()) void broker.report("renamed", { name: (name = e.args.trim()) });
     if (!commands.has(e.command)) return next(e);
+    // These speak for the person, and a model can have a line run too, as by scheduling it.
+    if (!PEOPLE.has(e.origin.kind)) return { text: `Only a person can run /${e.command}.`, exitCode: 1 };
+    await announcePower($);
     const outcome = await patiently($, broker.call("command", { name: e.command, line: e.args }, next.signal)).then(
       (text) => ({ text, exitCode: 0 }),
       (error) => ({ text: error.message, exitCode: 1 }),

@@ -16,6 +16,9 @@ export class Turns {
   keysInResults = new Map<string, string[]>();
   steps: Step[] = [];
   error = "";
+  /** Model requests since the last prompt, and whether one was withheld for being over the limit. */
+  requests = 0;
+  overLimit?: string;
   readonly background: Background;
   readonly transcript: Transcript;
   /** A turn counts until its end has been reported, which may be well after `turnId` has gone. */
@@ -47,6 +50,7 @@ export class Turns {
       return "taken";
     }
     if (how === "wake" && fresh.length) {
+      this.requests = 0;
       const refusal = await transcript.submit(fresh);
       if (!refusal) return "started";
       if (!this.stopStands && fresh.some((item) => item.as_prompt)) return { cannot_start: refusal };
@@ -59,6 +63,7 @@ export class Turns {
 
   personTyped(): void {
     this.stopStands = false;
+    this.requests = 0;
     void this.broker.personTyped();
   }
 
@@ -81,6 +86,7 @@ export class Turns {
     const facts = this.factsOf(turn);
     this.turnId = undefined;
     this.error = "";
+    this.overLimit = undefined;
     const ended = Promise.resolve(first).then(() => this.end(facts));
     this.ending = ended.catch(() => {});
     return ended;
@@ -88,6 +94,7 @@ export class Turns {
 
   private factsOf(turn: TurnCompleteInput): Turn {
     const steps = this.steps.splice(0);
+    if (this.overLimit) return { status: "failed", steps, error: this.overLimit };
     if (turn.reason === "answer") return { status: "done", steps };
     if (turn.reason === "aborted") return { status: "stopped", steps };
     const refusal = turn.reason === "refusal" && turn.refusal.explanation;
