@@ -267,7 +267,7 @@ def test_a_restriction_hides_tools_and_denies_those_it_cannot_hide(world, model,
 @pytest.mark.parametrize(
     ("header", "reason"),
     [
-        ({"tools": ("Read", "Grep")}, "no Read but its shell"),
+        ({"tools": ("Read", "Grpe")}, "Did you mean grep"),
         ({"exclude_tools": ("read",)}, "Exclude bash as well"),
         ({"tools": ("Bash(git:*)",)}, "cannot limit a tool"),
         ({"exclude_tools": ("shel",)}, "Did you mean shell"),

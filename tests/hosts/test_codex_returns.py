@@ -7,11 +7,10 @@ import pytest
 
 from mailbus import Mailbox, presence
 from mailbus.store import Store
-from tests.rig.codex import Codex, Window
+from tests.rig.codex import CODE_MODE_ONLY, Codex, Window
 from tests.rig.model import Call, Gate
 from tests.rig.world import until
 
-CODE_MODE_ONLY = "gpt-6.3-astra"
 AGAIN = "Offered again"
 
 

@@ -1,6 +1,7 @@
 """The project's own pinned Codex, offline, with a scratch home and the scripted model."""
 
 import json
+import os
 import re
 import shlex
 import time
@@ -17,6 +18,9 @@ from tests.rig.world import until
 
 _NAMESPACE = "::"  # In a Call's name, between the tool's namespace and the tool.
 
+CODE_MODE_ONLY = "gpt-6.3-astra"  # Like Codex's default models, it calls tools only from a script.
+_OUTSIDE_CELLS = ("exec", "wait", "request_user_input_async")
+
 
 class Codex:
     """Installs Codex in a world."""
@@ -26,7 +30,7 @@ class Codex:
     goes_on_after_its_limit = wakes_for_helpers = False
 
     def __init__(self, world, model):
-        self.world = world
+        self.world, self._model = world, model
         self.folder = world.home / ".codex"
         self.folder.mkdir()
         world.add_pinned("codex")
@@ -46,6 +50,16 @@ class Codex:
             "projects": {str(world.project): {"trust_level": "trusted"}},
         }
         self.configure()
+        if os.environ.get("MAILBUS_TEST_CODE_MODE"):
+            self.use_code_mode()
+
+    def use_code_mode(self):
+        """From now on the model makes each scripted call from a code cell."""
+        self.configure(model=CODE_MODE_ONLY)
+        self._model.protocols["/v1/responses"] = (
+            _read,
+            lambda parts: _stream([*map(_in_cell, parts)]),
+        )
 
     def configure(self, **settings):
         self.config |= settings
@@ -98,6 +112,9 @@ class Codex:
         )
 
     def background_helper(self, task):
+        if self.config["model"] == CODE_MODE_ONLY:
+            arguments = {"message": task, "task_name": "helper", "fork_turns": "none"}
+            return Call(f"collaboration{_NAMESPACE}spawn_agent", arguments)
         return Call(f"multi_agent_v1{_NAMESPACE}spawn_agent", {"message": task})
 
     def background_command(self, command):
@@ -117,7 +134,7 @@ class Terminal(Window):
     def __init__(self, world, args, env):
         super().__init__(world, None, world.tmux.open("mailbus", "run", "codex", *args, env=env))
         self.follow()
-        self.wait_for("m1")
+        until(lambda: re.search("(?i)m1|gpt-", self.screen), lambda: self.screen)
 
     def follow(self):
         """Take the address of the pane's session, once that is a new one."""
@@ -137,6 +154,15 @@ def _answer_titles(model):
     model.answer = lambda r: '{"title": "A title"}' if is_for_title(r) else scripted(r)
 
 
+def _in_cell(part):
+    if not isinstance(part, Call) or part.name.startswith("collab") or part.name in _OUTSIDE_CELLS:
+        return part
+    call = f"tools.{part.name.replace(_NAMESPACE, '__')}({json.dumps(part.arguments)})"
+    printed = "r.output ?? r.content?.[0].text ?? r"
+    pragma = '// @exec: {"yield_time_ms": 120000}'
+    return Call("exec", f"{pragma}\nconst r = await {call}; text({printed})")
+
+
 def _read(body):
     def text(content):
         return (
@@ -151,6 +177,11 @@ def _read(body):
             messages.append((item["role"], text(item["content"])))
         elif "output" in item:
             messages.append(("tool", text(item["output"])))
+        elif item["type"] == "agent_message":  # Between a thread and its subagents.
+            said = (
+                part.get("text") or part.get("encrypted_content", "") for part in item["content"]
+            )
+            messages.append(("user", "\n".join(said)))
         else:
             messages.append(("assistant", ""))
     tools = [

@@ -10,6 +10,7 @@ class Background:
         self._flags: dict[str, list[str]] = {}  # Of each active thread, our own included.
         self._commands: dict[str, str] = {}
         self._has_goal = False
+        self.repeat_is_coming = False  # Of a return that a code cell dropped.
 
     @property
     def needs_person(self) -> bool:
@@ -22,6 +23,7 @@ class Background:
             *(Work(one, "helper") for one in self._flags if one != self._thread_id),
             *(Work(one, "process", command) for one, command in self._commands.items()),
             *([Work("goal", "news")] if self._has_goal else []),
+            *([Work("repeat", "news")] if self.repeat_is_coming else []),
         ]
 
     def follow(self, method: str, params: Json) -> None:
@@ -32,6 +34,8 @@ class Background:
                 self._flags[thread_id] = params["status"]["activeFlags"]
         elif thread_id != self._thread_id:
             return
+        elif method == "turn/started":
+            self.repeat_is_coming = False
         elif method in ("thread/goal/updated", "thread/goal/cleared"):
             self._has_goal = params.get("goal", {}).get("status") == "active"
         elif method == "item/completed":

@@ -23,9 +23,10 @@ def main(*args: str) -> None:
     if args:
         server.serve(Store(args[0]), lambda _meta: _address_in(Path(args[1])))
     else:
-        # Codex does not say whether it is sandboxed, so it counts as that.
-        caller = Caller(os.getcwd(), dict(os.environ), workspace=os.getcwd())
-        asyncio.run(standalone.serve(Mailbox(str(uuid.uuid4())), caller))
+        from broker.hosts.codex import plain
+
+        caller = Caller(os.getcwd(), dict(os.environ), host="codex")
+        asyncio.run(standalone.serve(Mailbox(str(uuid.uuid4())), caller, plain.caller_of))
 
 
 def _address_in(slot: Path) -> str:

@@ -2,7 +2,8 @@
 
 import os
 import shlex
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from broker.hosts.codex import arguments
 from broker.rpc import endpoint
@@ -31,6 +32,15 @@ def with_mailbus(codex: list[str], args: list[str]) -> tuple[list[str], dict[str
 
 def home(caller: "Caller") -> str:
     return caller.path(caller.env.get("CODEX_HOME") or "~/.codex")
+
+
+def config(caller: "Caller") -> dict[str, Any]:
+    """The person's config.toml, or nothing if it cannot be read."""
+    import tomllib
+
+    with suppress(OSError, ValueError), open(f"{home(caller)}/config.toml", "rb") as file:
+        return tomllib.load(file)
+    return {}
 
 
 def under_proxy(command: list[str]) -> list[str]:

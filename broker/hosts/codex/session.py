@@ -4,21 +4,28 @@ import asyncio
 import os
 import re
 from dataclasses import replace
+from pathlib import Path
+
+from msgspec import structs
 
 from broker.background import Signal
 from broker.caller import Caller
 from broker.delegation.model import Delegation
 from broker.hosts.adapter import Adapter
+from broker.hosts.codex import reading, tools
 from broker.hosts.codex.app_server import Json
 from broker.hosts.codex.gate import PROMPT, TOOL
 from broker.hosts.codex.parts import Parts
+from broker.hosts.codex.permissions import Mode
 from broker.hosts.codex.turns import Turns
+from broker.hosts.mcp.cells import CellReturn, is_from_cell
 from broker.session.protocol import CannotStart, Entry, Level, ToolOutput, View
 from broker.workspace.fence import control
 from broker.workspace.fence.schedule_file import ScheduleFile
 from mailbus import settings
 from mailbus.errors import MailbusError, explain
 from mailbus.session.conversation import Shown
+from mailbus.session.frames import AGAIN
 from mailbus.session.turns import How
 
 _MCP_BEGINS_IN = 2.0
@@ -29,6 +36,8 @@ class Session(Adapter):
 
     def __init__(self, parts: Parts, address: str, delegation: Delegation | None) -> None:
         super().__init__(parts.store, address, Caller(os.getcwd(), dict(os.environ), host="codex"))
+        if delegation:
+            self.caller.power = delegation.power
         self.delegation = delegation
         self.name = delegation.name if delegation else ""
         self.turns: Turns | None = None
@@ -39,6 +48,10 @@ class Session(Adapter):
         self._is_ready = False
         self._tools_status = ""  # Of our MCP server.
         self._is_guarding = self._turn_is_admitted = False
+        self._unheard_changes = 0  # Of its power.
+        self._to_cells: dict[
+            CellReturn, str
+        ] = {}  # This turn's returns with mail, and their texts.
         self._fence: ScheduleFile | None = None
 
     @property
@@ -50,9 +63,7 @@ class Session(Adapter):
         thread = opened["thread"]
         self.name, self.file = thread["name"] or self.name, thread["path"]
         self.caller.trusted = trusted
-        self._note_settings(
-            opened["cwd"], opened["model"], opened["reasoningEffort"], opened["sandbox"]
-        )
+        self._note_settings(opened, opened["reasoningEffort"])
         self.turns = Turns(thread["id"], self._server, self.reports, self.notify, self._post)
         self._tools_status = "" if awaits_tools else "absent"
         self._turn_is_admitted = False
@@ -70,17 +81,21 @@ class Session(Adapter):
         self.broker.report("leaving", reason="clear")
         self.reports.background([])
 
-    def _note_settings(self, cwd: str, model: str, effort: str | None, sandbox: Json) -> None:
-        is_sandboxed = sandbox["type"] != "dangerFullAccess"
+    def _note_settings(self, now: Json, effort: str | None) -> None:
+        cwd, before = now["cwd"], self.caller.power
+        power = structs.replace(Mode.in_thread(now).power(cwd), denied=before.denied)
         self.caller = replace(
-            self.caller,
-            cwd=cwd,
-            model=model,
-            thinking=effort,
-            workspace=cwd if is_sandboxed else None,
-            facts={"sandbox": sandbox["type"]},
+            self.caller, cwd=cwd, model=now["model"], thinking=effort, power=power
         )
         self._fence = self._fence or ScheduleFile.of(self._store, settings.checkout_of(cwd))
+        if power != before:
+            self._count_unheard(1)
+            self.broker.report("described", lambda: self._count_unheard(-1), caller=self.caller)
+
+    def _count_unheard(self, change: int) -> None:
+        """Tool calls wait until the broker has put the new power where the shell reads it."""
+        self._unheard_changes += change
+        self._post()
 
     def begin(self) -> None:
         """Start taking mail."""
@@ -91,7 +106,12 @@ class Session(Adapter):
     def event(self, method: str, params: Json) -> None:
         """A notification about the thread or one of its subagents."""
         if self.turns:
+            is_end = method == "turn/completed" and params["threadId"] == self.thread_id
+            if dropped := self._take_dropped() if is_end else []:
+                self.turns.await_repeat()
             self.turns.event(method, params)
+            for text in dropped:
+                self.broker.report("offer_again", text=text)
         if params["threadId"] != self.thread_id:
             return
         if method == "mcpServer/startupStatus/updated" and params["name"] == "mailbus":
@@ -99,7 +119,7 @@ class Session(Adapter):
             self._changed.fire()
         elif method == "thread/settings/updated":
             now = params["threadSettings"]
-            self._note_settings(now["cwd"], now["model"], now["effort"], now["sandboxPolicy"])
+            self._note_settings(now, now["effort"])
         elif method == "thread/name/updated":
             self.name = params.get("threadName") or ""
             self.broker.report("renamed", name=self.name)
@@ -118,6 +138,7 @@ class Session(Adapter):
 
     def close(self) -> None:
         self.broker.close()
+        self._unheard_changes = 0
         self.turns, self._fence, self._is_guarding = None, None, False
         self._post()
 
@@ -144,16 +165,34 @@ class Session(Adapter):
             if "tool_name" in asked:
                 await turns.fill_gap()
 
-    async def call_tool(self, name: str, arguments: Json) -> Json:
-        """A delegate's call of a mail tool."""
+    async def call_tool(self, call: Json) -> Json:
+        """A delegate's call of a tool that we gave it."""
+        name, arguments, success = call["tool"], call["arguments"] or {}, True
         try:
-            output = await self.broker.ask("tool", ToolOutput, name=name, arguments=arguments)
-            if output.keys:
-                self.reports.stored(output.keys)
-            text, success = output.text, True
+            if name == tools.READ_FILES and self.delegation:
+                text = await reading.run(self._server, self.delegation, self.caller.cwd, arguments)
+            else:
+                output = await self.broker.ask("tool", ToolOutput, name=name, arguments=arguments)
+                text = self._returned(output, call["callId"])
         except MailbusError as error:
             text, success = explain(error), False
         return {"contentItems": [{"type": "inputText", "text": text}], "success": success}
+
+    def _returned(self, output: ToolOutput, call_id: str) -> str:
+        """The text to return. Mail in it is offered again if a code cell never prints it."""
+        if not output.keys:
+            return output.text
+        self.reports.stored(output.keys)
+        if not (is_from_cell(call_id) and self.file) or output.text.startswith(AGAIN):
+            return output.text
+        self._to_cells[to_cell := CellReturn(call_id, Path(self.file))] = output.text
+        return f"{output.text}\n{to_cell.stamp}"
+
+    def _take_dropped(self) -> list[str]:
+        returns, self._to_cells = self._to_cells, {}
+        for one in returns:
+            one.catch_up()
+        return [text for one, text in returns.items() if not one.was_shown]
 
     async def command_in(self, prompt: list[Json]) -> tuple[str, str] | None:
         """The name and line of a command of ours. Codex passes one on if a space comes first."""
@@ -199,5 +238,6 @@ class Session(Adapter):
             TOOL,
             name,
             (self._is_guarding and not self._turn_is_admitted)  # A goal's turn has no prompt.
-            or bool(turns and turns.for_next_gap),
+            or bool(turns and turns.for_next_gap)
+            or self._unheard_changes > 0,
         )

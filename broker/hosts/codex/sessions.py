@@ -78,24 +78,26 @@ class Sessions:
             return lambda _reply: None
         config, has_hooks = await threads.prepare(self._server, params)
         session = self._session_for(params, resumed)
-        params["config"] |= threads.shell_settings(
-            self._store, session.address if session else None
-        )
         slot, remarks = None, [] if has_hooks else [f"mailbus: {hook_settings.TURNED_OFF}"]
         if session and (delegation := session.delegation):
-            if not has_hooks and delegation.is_restricted:
+            if not has_hooks and threads.needs_hooks(delegation):
                 raise Refused(hook_settings.TURNED_OFF)
             if session is not self._expected:
                 session.broker.open()
             await session.broker.attached()
             prompt_file = self._records.path(delegation.id, "prompt.md")
             declared = msgspec.to_builtins(session.declared.tools)
-            threads.equip_delegate(params, delegation, prompt_file, config, declared)
+            threads.equip_delegate(
+                params, delegation, prompt_file, config, declared, self._parts.desk
+            )
         elif threads.has_mcp():
             slot = f"{self._parts.desk}/{os.urandom(8).hex()}"
             params["config"]["mcp_servers.mailbus"] = threads.mcp_server(self._store.root, slot)
         else:
             remarks.append(threads.NO_MCP)
+        params["config"] |= threads.shell_settings(
+            self._store, session.address if session else None
+        )
 
         def opened(reply: Json) -> None:
             if not (result := reply.get("result")) or result["thread"]["parentThreadId"]:
@@ -146,14 +148,14 @@ class Sessions:
             await self._open[-1].admit(asked, is_own=False)
 
     def take_tool_call(self, request_id: object, call: Json) -> bool:
-        """Answer a call of a delegate's mail tool. The screen answers those of its own."""
-        if call["namespace"] or call["tool"] not in MAIL_TOOLS:
+        """Answer a call of a tool that we gave a delegate. The screen answers those of its own."""
+        if call["namespace"] or call["tool"] not in (*MAIL_TOOLS, tools.READ_FILES):
             return False
         if not (session := self.of(call["threadId"])):
             return False
 
         async def answer() -> None:
-            result = await session.call_tool(call["tool"], call["arguments"] or {})
+            result = await session.call_tool(call)
             self._server.send({"id": request_id, "result": result})
 
         task = self._tasks.start(answer())
@@ -193,7 +195,7 @@ class Sessions:
         self._open.append(session)
         turns = session.take_thread(opened, trusted=trusted, awaits_tools=slot is not None)
         self.last_thread_id = turns.thread_id
-        if session.delegation and session.delegation.is_restricted:
+        if session.delegation and threads.needs_hooks(session.delegation):
             self._restricted[turns.thread_id] = session.delegation
             self._gate.call_in(TOOL, "restricted", True)
         threads.note_address(self._store, turns.thread_id, session.address)

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from broker.delegation.model import Delegation
 from broker.hosts.base import MAIL_TOOLS
-from broker.hosts.codex import hook_settings, program, tools
+from broker.hosts.codex import file_keys, hook_settings, permissions, program, reading, tools
 from broker.hosts.codex.app_server import AppServer, Json
+from broker.hosts.codex.permissions import Mode
 from broker.rpc import endpoint
 from mailbus import envelope, ids, settings
-from mailbus.errors import needs_extra
+from mailbus.errors import Refused, needs_extra
 from mailbus.records import Fields, RecordKind
 from mailbus.store import Store
 
-SANDBOX_LIMIT = "MAILBUS_CODEX_SANDBOX"  # The variable that has a sandboxed parent's mode.
 HOW_TO_GET_MCP = needs_extra("mcp")
 NO_MCP = f"mailbus: this session has no mail or delegation tools. {HOW_TO_GET_MCP}"
 
@@ -105,8 +105,19 @@ def mcp_server(*args: str) -> Json:
 
 
 def equip_delegate(
-    params: Json, delegation: Delegation, prompt_file: str, config: Json, declared: list[Json]
+    params: Json,
+    delegation: Delegation,
+    prompt_file: str,
+    config: Json,
+    declared: list[Json],
+    desk: str,
 ) -> None:
+    mode, for_reading = Mode.of(delegation.power), reading.declarations(delegation)
+    if for_reading and permissions.hidden_files(mode, config):
+        raise Refused(
+            "Your Codex permission profile hides some files, and only Codex's shell can read "
+            "within that. Allow this agent bash, or choose another host."
+        )
     role = Path(prompt_file).read_text(encoding="utf-8")
     before = params.get("developerInstructions") or config.get("developer_instructions")
     params["developerInstructions"] = f"{before}\n\n{role}" if before else role
@@ -114,15 +125,26 @@ def equip_delegate(
     params["dynamicTools"] = [
         {"type": "function", "name": t["name"], "description": t["description"]}
         | {"inputSchema": t["parameters"]}
-        for t in declared
+        for t in (*declared, *for_reading)
         if tools.allows(delegation, t["name"])
     ]
-    params["config"] |= tools.switches(delegation)
+    params["config"] |= file_keys.settings(delegation.host_keys) | tools.switches(delegation)
     if delegation.thinking:
         params["config"]["model_reasoning_effort"] = delegation.thinking
-    if "mailbus" in (config.get("mcp_servers") or {}):
-        params["config"]["mcp_servers.mailbus.enabled"] = False
-    limit = os.environ.get(SANDBOX_LIMIT)
-    is_open = "danger" in (params.get("sandbox") or params.get("permissions") or "")
-    if limit == "read-only" or (limit and is_open):
-        params |= {"sandbox": limit, "permissions": None}
+    params["config"]["mcp_servers"] = _servers(delegation, config.get("mcp_servers") or {})
+    if mode.lacks_servers:
+        params["config"] |= {"features.apps": False, "features.plugins": False}
+    permissions.apply(mode, params, config, desk)
+
+
+def needs_hooks(delegation: Delegation) -> bool:
+    """Whether a hook must see each of its tool calls."""
+    return delegation.is_restricted or Mode.of(delegation.power).lacks_servers
+
+
+def _servers(delegation: Delegation, configured: Json) -> Json:
+    off = (
+        name for name in configured if name == "mailbus" or not tools.has_server(delegation, name)
+    )
+    own: Json = delegation.host_keys.get("mcp_servers", {})
+    return own | {name: {"enabled": False} for name in off}

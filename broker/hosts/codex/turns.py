@@ -71,6 +71,10 @@ class Turns:
         if "error" in reply and not self._turn_id:
             self._turn_is_coming = self._is_aside = False
 
+    def await_repeat(self) -> None:
+        """Keep the run open past this turn, for a return that is to be offered again."""
+        self._background.repeat_is_coming = True
+
     async def seen(self, turn_id: str) -> None:
         """Wait for the news of a turn's start, which its first hook may overtake."""
         with suppress(TimeoutError):  # A review's inner turn is never announced.

@@ -17,28 +17,35 @@ _OUTPUTS = ("custom_tool_call_output", "function_call_output")
 _TURN_EDGES = ("task_complete", "turn_aborted", "task_started")
 
 
+def is_from_cell(call_id: object) -> bool:
+    return str(call_id).startswith("exec-")
+
+
+def thread_file(meta: Mapping[str, Any]) -> Path | None:
+    """The file of the thread that made a call, if it keeps one."""
+    if not is_uuid(thread := str(meta.get("threadId"))):
+        return None
+    home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
+    return max(home.glob(f"sessions/*/*/*/rollout-*{thread}*.jsonl"), default=None)
+
+
 def cell_of(meta: Mapping[str, Any]) -> str | None:
     """The cell that made a call, if one did."""
-    return str(meta.get("itemId")) if str(meta.get("callId")).startswith("exec-") else None
+    return str(meta.get("itemId")) if is_from_cell(meta.get("callId")) else None
 
 
 class CellReturn:
     """Follows one return to a cell, by a stamp that goes at the end of its text."""
 
-    def __init__(self, cell: str, thread_file: Path) -> None:
+    def __init__(self, cell: str, file: Path) -> None:
         self.cell, self.stamp = cell, f"[receipt {os.urandom(4).hex()}]"
         self.was_shown = self.turn_is_over = False
-        self._file, self._offset = thread_file, thread_file.stat().st_size
+        self._file, self._offset = file, file.stat().st_size
 
     @classmethod
     def to(cls, meta: Mapping[str, Any]) -> "CellReturn | None":
         """None for a call that no cell made, and in a thread that keeps no file."""
-        cell, thread = cell_of(meta), str(meta.get("threadId"))
-        if not cell or not is_uuid(thread):
-            return None
-        home = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
-        file = max(home.glob(f"sessions/*/*/*/rollout-*{thread}*.jsonl"), default=None)
-        return cls(cell, file) if file else None
+        return cls(cell, file) if (cell := cell_of(meta)) and (file := thread_file(meta)) else None
 
     def catch_up(self) -> None:
         """Read what Codex has written since the last look."""

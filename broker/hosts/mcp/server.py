@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from importlib.metadata import version
 from typing import Any
 
@@ -20,6 +21,7 @@ except ImportError:
     raise Refused(needs_extra("mcp")) from None
 
 AddressFor = Callable[[Mapping[str, Any]], str]
+AroundCall = Callable[[Mapping[str, Any]], AbstractAsyncContextManager[object]]
 
 _PROGRESS_EVERY = 2  # Seconds. Many clients start their timeout again at each.
 
@@ -29,7 +31,13 @@ def serve(store: Store, address_for: AddressFor) -> None:
     asyncio.run(serve_async(store, address_for, has_runs=True))
 
 
-async def serve_async(store: Store, address_for: AddressFor, *, has_runs: bool = False) -> None:
+async def serve_async(
+    store: Store,
+    address_for: AddressFor,
+    *,
+    has_runs: bool = False,
+    around_call: AroundCall = nullcontext,
+) -> None:
     receipts = Receipts(store, has_runs=has_runs)
 
     async def list_tools(ctx: ServerRequestContext[Any], _params: object) -> types.ListToolsResult:
@@ -53,7 +61,7 @@ async def serve_async(store: Store, address_for: AddressFor, *, has_runs: bool =
         try:
             address = await asyncio.to_thread(address_for, meta)
             await receipts.called(params.name, meta)
-            async with connected(store, address) as broker:
+            async with around_call(meta), connected(store, address) as broker:
                 output = await broker.call(
                     "tool", name=params.name, arguments=params.arguments or {}
                 )

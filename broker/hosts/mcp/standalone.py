@@ -1,5 +1,10 @@
 """An MCP client that is no host of ours gets a session here, for as long as it stays."""
 
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
 from broker.caller import Caller
 from broker.hosts.adapter import Adapter
 from broker.hosts.mcp.server import serve_async
@@ -7,23 +12,46 @@ from broker.session.protocol import Level
 from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox
 
+# For a client whose calls say what it may do: the caller, given a call's `_meta`. It may block.
+CallerOf = Callable[[Caller, Mapping[str, Any]], Caller]
+
 
 class _Session(Adapter):
     has_runs = False
 
-    def __init__(self, mailbox: Mailbox, caller: Caller) -> None:
-        super().__init__(mailbox.store, mailbox.address, caller)
-        self._mailbox = mailbox
+    def __init__(self, mailbox: Mailbox, caller: Caller, caller_of: CallerOf) -> None:
+        super().__init__(mailbox.store, mailbox.address, caller_of(caller, {}))
+        self._mailbox, self._caller_of = mailbox, caller_of
+        self._calling: list[Caller] = []
 
     def notify(self, text: str, level: Level = "info") -> None:
         self._mailbox.warn(text.removeprefix("mailbus: "))
 
+    @asynccontextmanager
+    async def calling(self, meta: Mapping[str, Any]) -> AsyncIterator[None]:
+        """Threads may share this server, so the most limited one that is in a call counts."""
+        caller = await asyncio.to_thread(self._caller_of, self.caller, meta)
+        self._calling.append(caller)
+        try:
+            before, self.caller = self.caller, max(reversed(self._calling), key=_limits)
+            if self.caller.power != before.power:
+                await self.broker.persist("described", caller=self.caller)
+            yield
+        finally:
+            self._calling.remove(caller)
 
-async def serve(mailbox: Mailbox, caller: Caller) -> None:
-    session = _Session(mailbox, caller)
+
+def _limits(caller: Caller) -> tuple[bool, ...]:
+    return caller.power.read_only, bool(caller.power.sandbox), caller.power.is_limited
+
+
+async def serve(
+    mailbox: Mailbox, caller: Caller, caller_of: CallerOf = lambda same, _meta: same
+) -> None:
+    session = _Session(mailbox, caller, caller_of)
     session.broker.open()
     session.reports.ready()
     if not await session.broker.attached():
         raise Refused(session.broker.failure)
     await session.broker.caught_up()
-    await serve_async(mailbox.store, lambda _meta: mailbox.address)
+    await serve_async(mailbox.store, lambda _meta: mailbox.address, around_call=session.calling)

@@ -1,0 +1,51 @@
+"""The power of a Codex that runs without the proxy, from each call that it makes to our tools."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from broker.caller import Caller
+from broker.hosts.codex import program, threads
+from broker.hosts.codex.permissions import NARROWEST_FIRST, Json, Mode, Workspace
+from broker.hosts.mcp.cells import thread_file
+
+_NOTHING_EXTRA = Workspace(exclude_slash_tmp=True, exclude_tmpdir_env_var=True)
+
+
+def caller_of(caller: Caller, meta: Mapping[str, Any]) -> Caller:
+    """A call names its sandbox, and the thread's file has the rest. Any other limit is assumed."""
+    turn = meta.get("x-codex-turn-metadata") or {}
+    named = (one for one in NARROWEST_FIRST if one == turn.get("sandbox_mode"))
+    sandbox = next(named, NARROWEST_FIRST[0])
+    mode, cwd = Mode(sandbox, "untrusted", "user", _NOTHING_EXTRA), caller.cwd
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if (file := thread_file(meta)) and (context := _context(file, turn["turn_id"])):
+            mode, cwd = _recorded(mode, context), context["cwd"]
+    trusted = threads.is_trusted(program.config(caller), cwd)
+    return replace(caller, cwd=cwd, trusted=trusted, power=mode.power(cwd))
+
+
+def _context(file: Path, turn_id: str) -> Json | None:
+    with file.open("rb") as lines:
+        records = [json.loads(line) for line in lines if b'"type":"turn_context"' in line[:200]]
+    contexts = (record["payload"] for record in reversed(records))
+    return next((one for one in contexts if one["turn_id"] == turn_id), None)
+
+
+def _recorded(assumed: Mode, context: Json) -> Mode:
+    policy = context["sandbox_policy"]
+    is_planning = (context.get("collaboration_mode") or {}).get("mode") == "plan"
+    profile = (context.get("active_permission_profile") or {}).get("id", ":")
+    fields = {
+        "sandbox": "read-only" if is_planning else assumed.sandbox,
+        "approval": context["approval_policy"],
+        "reviewer": context["approvals_reviewer"],
+        "workspace": {key: policy[key] for key in Workspace.__struct_fields__ if key in policy},
+        "profile": None if profile.startswith(":") else profile,
+    }
+    return msgspec.convert(fields, Mode)
