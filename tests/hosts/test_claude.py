@@ -303,8 +303,10 @@ def test_delegating_asks_permission_like_any_tool(world, model, claude):
 
 def test_a_sandboxed_parent_delegates_only_inside_its_workspace(world, model, claude):
     claude.settings(sandbox={"enabled": True})
-    done = claude.print(f"/delegate scout --cwd {world.home} the job", code=1)
-    assert "sandboxed" in done.stdout + done.stderr
+    outside = claude.mailbus_tool("delegate", agent="scout", task="the job", cwd=str(world.home))
+    model.on("get help", outside)
+    claude.print("get help")
+    assert model.seen("is sandboxed") and not world.json("status", "--all")
 
 
 def test_mail_tools_and_the_sessions_own_shell(world, model, claude):
