@@ -60,7 +60,8 @@ def load(name: str, path: str, usual_host: str, hosts: tuple[str, ...]) -> Agent
 
     # What depends on other files is worked out each time, and a host may change its copy of a key.
     command = agent.command and _placed(agent.command, os.path.dirname(os.path.abspath(path)))
-    files = named_files.find(words, path)
+    extensions = [agent.host_keys.get(key, []) for key in ("extensions", "subagentOnlyExtensions")]
+    files = named_files.find(words, path, values.leaves(extensions))
     if agent.command and command and command[0] != agent.command[0]:
         files.insert(0, command[0])
     host_keys = deepcopy(agent.host_keys)

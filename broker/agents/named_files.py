@@ -5,11 +5,13 @@ import re
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 
 from broker.power import is_inside
 from mailbus.errors import Refused
 
 _MAX_WORDS = 2000  # Each is looked for on the disk whenever the agent is read.
+_MAX_FILES = 2000
 _HOST_FOLDERS = (".claude", ".codex", ".opencode", ".pi")
 _PROJECT = "\ue000"  # Stands for the project's folder, whose own name might split into words.
 _PROJECT_VARIABLE = re.compile(
@@ -37,7 +39,7 @@ def words_in(texts: Iterable[str]) -> tuple[str, ...]:
     return distinct
 
 
-def find(words: tuple[str, ...], agent_path: str) -> list[str]:
+def find(words: tuple[str, ...], agent_path: str, extensions: list[str]) -> list[str]:
     """Each file that a word may mean, and each missing one that is plainly written as a path."""
     folder = os.path.dirname(os.path.abspath(agent_path))
     project = _project_of(folder)
@@ -58,7 +60,18 @@ def find(words: tuple[str, ...], agent_path: str) -> list[str]:
         is_path = re.fullmatch(rf"(\.\.?|{_PROJECT})/[^\s;&|()<>\"'`]+", word)
         found += [path for path in meanings(word, homes) if is_path and not os.path.isdir(path)]
         found += filter(os.path.isfile, meanings(word, homes + folders))
+    for word in extensions:
+        found += [path for one in meanings(word, homes) for path in _files_under(one)]
     return found
+
+
+def _files_under(folder: str) -> list[str]:
+    walk = os.walk(folder, followlinks=True)
+    paths = (f"{parent}/{name}" for parent, folders, files in walk for name in folders + files)
+    first = list(islice(paths, _MAX_FILES + 1))
+    if len(first) > _MAX_FILES:
+        raise Refused(f"its extension {folder} has over {_MAX_FILES} files. Name its main file.")
+    return sorted(filter(os.path.isfile, first))
 
 
 def _project_of(folder: str) -> str | None:

@@ -404,6 +404,12 @@ def test_the_files_that_a_hook_names(project, line, named):
     assert {*load(path).files} == expected
 
 
+def test_an_extension_that_is_a_folder_is_covered_whole(project):
+    path = project / ".claude/agents/a.md"
+    path.write_text(markdown("extensions: ../../scripts"))
+    assert {str(file) for file in (project / "scripts").iterdir()} <= {*load(path).files}
+
+
 def test_other_files_are_looked_at_anew_each_time(tmp_path):
     path = tmp_path / "a.md"
     path.write_text(markdown("command: ./run ./input tool.py"))
@@ -449,6 +455,10 @@ def test_prose_is_not_taken_for_a_limit(read):
 def test_the_docs_name_every_key():
     docs = (Path(__file__).parents[2] / "docs/agent-keys.md").read_text()
     assert [name for name in KEYS if f"`{name}`" not in docs] == []
+    rows = [line.split(" | ") for line in docs.split("## On ")[2].splitlines() if "| `" in line]
+    for host, title in (("claude", "Claude Code"), ("codex", "Codex"), ("pi", "Pi")):
+        named = {key for row in rows if title in row[2] for key in row[0].split("`")[1::2]}
+        assert named - {".toml"} == {*hosts.get(host).keys}
 
 
 LINE = st.text(st.characters(exclude_categories=["C", "Zl", "Zp"]), max_size=20)
