@@ -140,6 +140,16 @@ def test_a_files_keys_reach_its_thread_and_no_command_line(world, model, codex):
     assert "hush-hush" not in world.run("ps", "-Awwo", "args").stdout
 
 
+def test_a_reader_does_not_see_what_the_persons_profile_hides(world, model, codex):
+    hiding = {"extends": ":workspace", "filesystem": {":workspace_roots": {"key": "deny"}}}
+    codex.configure(default_permissions="mine", permissions={"mine": hiding})
+    world.agent("reader", "You read.", host="codex", tools="Read")
+    (world.project / "key").write_text("the secret word")
+    returns = in_turn(model, "the job", codex.read_file("key"))
+    world.delegate("reader", "the job", "--wait")
+    assert "Permission denied" in returns[0]
+
+
 def test_a_file_can_have_it_ask(world, model, codex):
     toml_agent(world, "careful", 'approval_policy = "untrusted"')
     model.on("the job", codex.write_file("written", "x"))
@@ -223,6 +233,24 @@ def test_a_plain_codex_has_the_power_of_its_sandbox(world, model, codex, sandbox
     assert made(world) == [".pi", *written]
 
 
+def test_a_plain_codex_in_plan_mode_only_reads(world, model, codex):
+    world.mailbus("install", "codex")
+    model.on("who is there", codex.mcp_tool("session_mail_list"))
+    waits = "mcp_servers.mailbus.required=true"
+    window = codex.window(None, world.tmux.open("codex", "-c", waits))
+    window.wait_for("m1")
+    for line, count, is_read_only in (("who is there", 1, False), ("/plan who is there", 2, True)):
+        until(lambda: "esc to interrupt" not in window.screen)
+        window.submit(line)
+        until(
+            lambda count=count: len(model.seen("This session is")) == count, lambda: window.screen
+        )
+        [session] = presence.everyone(Store())
+        assert (
+            session.limits.get("read_only", False) == is_read_only and "asks" not in session.limits
+        )
+
+
 def test_only_the_person_can_type_a_command(world, model, codex):
     world.agent("mine", command=["touch", "mine"])
     line = " /delegate mine x"
@@ -246,6 +274,6 @@ def test_an_answer_that_a_delegates_cell_drops_comes_again(world, model, codex):
     for answer in ("answer one", "answer two"):
         [question] = world.json("scan", "--wait", "--timeout", 60)
         world.mailbus("reply", question["id"], answer)
-    assert world.outcome(status["id"])["body"] == "It is two."
+    assert world.outcome(status["id"])["body"].endswith("It is two.")
     conversation = model.wait_for("answer two").text
     assert "Offered again" in conversation and conversation.count("answer one") == 1

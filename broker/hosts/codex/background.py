@@ -34,8 +34,6 @@ class Background:
                 self._flags[thread_id] = params["status"]["activeFlags"]
         elif thread_id != self._thread_id:
             return
-        elif method == "turn/started":
-            self.repeat_is_coming = False
         elif method in ("thread/goal/updated", "thread/goal/cleared"):
             self._has_goal = params.get("goal", {}).get("status") == "active"
         elif method == "item/completed":

@@ -30,7 +30,7 @@ def confined(agent: Agent, parent: Power, cwd: str) -> Agent:
         power=structs.replace(
             power,
             read_only=power.read_only and holds,
-            asks=power.asks if holds and mode.reviewer == Mode.of(parent).reviewer else "never",
+            asks=power.asks if holds and parent.asks != "never" else "never",
             sandbox=power.sandbox if holds and (parent.sandbox or mode.is_sealed) else None,
             denied=tuple(rule for rule in parent.denied if tools.lacks(agent, rule)),
         ),

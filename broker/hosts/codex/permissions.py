@@ -123,7 +123,7 @@ def _sealed(mode: Mode, hidden: Json, desk: str) -> Json:
         ":tmpdir": workspace.exclude_tmpdir_env_var,
     }
     return {
-        "extends": ":workspace",
+        "extends": mode.profile or ":workspace",
         "filesystem": {name: "read" for name, is_out in temporary.items() if is_out} | filesystem,
         "network": {"enabled": workspace.network_access},
     }

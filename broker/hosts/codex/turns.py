@@ -191,6 +191,7 @@ class Turns:
 
     def _turn_started(self, turn_id: str) -> None:
         self._turn_id, self._turn_is_coming, self._steps = turn_id, False, []
+        self._background.repeat_is_coming = False
         if self.in_turn:
             self._reports.turn_began()
         self._turns_seen.add(turn_id)

@@ -35,7 +35,8 @@ class _Session(Adapter):
         try:
             before, self.caller = self.caller, max(reversed(self._calling), key=_limits)
             if self.caller.power != before.power:
-                await self.broker.persist("described", caller=self.caller)
+                await self.broker.report("described", caller=self.caller)
+            await self.broker.caught_up()  # Another call may be reporting the same change.
             yield
         finally:
             self._calling.remove(caller)
