@@ -20,7 +20,6 @@ class Caller:
     trusted: bool = False
     model: str | None = None
     thinking: str | None = None
-    workspace: str | None = None  # A sandboxed parent's delegates must work inside this.
     power: Power = field(default_factory=Power)  # The session's, also for that session's shell.
     facts: dict[str, Any] = field(default_factory=dict)  # For its own host's eyes only.
 

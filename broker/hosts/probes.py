@@ -29,7 +29,13 @@ class Probes(Generic[T]):
     ) -> T:
         """An answer is shared while the caller, the program and these files stay the same."""
         changes = [(path, _changed_at(path)) for path in (command[0], *paths)]
-        key = (asyncio.get_running_loop(), caller.cwd, frozenset(caller.env.items()), *command, *changes)
+        key = (
+            asyncio.get_running_loop(),
+            caller.cwd,
+            frozenset(caller.env.items()),
+            *command,
+            *changes,
+        )
         now = time.monotonic()
         self._kept = {k: kept for k, kept in self._kept.items() if self._is_good(*kept, now)}
         if key not in self._kept:

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -55,8 +54,6 @@ class HostConnection:
 
     def power_of(self, caller: Caller) -> Power:
         """What the session may do by itself, from the facts that its adapter has given."""
-        if caller.workspace and not caller.power.sandbox:
-            return structs.replace(caller.power, sandbox=os.path.realpath(caller.workspace))
         return caller.power
 
     async def emit_inbound(self, mail: list[hooks.Inbound]) -> None:
