@@ -6,7 +6,7 @@ import shlex
 import time
 import uuid
 
-from tests.rig.model import Call, Cut, Failure, Request
+from tests.rig.model import Call, Cut, Failure, Request, Tokens
 from tests.rig.pi import Window
 from tests.rig.world import until
 
@@ -142,13 +142,20 @@ def _read(body):
     )
 
 
-def _stream(parts):
+def _stream(parts, tokens):
     def event(kind, **fields):
         return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
 
-    usage = {"input_tokens": 1, "output_tokens": 1}
+    tokens = tokens or Tokens(1, 1)
+    usage = {
+        "input_tokens": tokens.input,
+        "output_tokens": tokens.output,
+        "cache_read_input_tokens": tokens.cache_read,
+        "cache_creation_input_tokens": tokens.cache_write,
+    }
     message = {"id": f"msg_{time.monotonic_ns()}", "role": "assistant", "model": "scripted"}
-    yield event("message_start", message=message | {"content": [], "usage": usage})
+    at_first = usage | {"output_tokens": 1}  # As with the real API, the count comes at the end.
+    yield event("message_start", message=message | {"content": [], "usage": at_first})
     for index, part in enumerate(parts):
         if isinstance(part, Call):
             call_id = f"toolu_{time.monotonic_ns()}"

@@ -192,7 +192,7 @@ def _read(body):
     return Request(body["model"], "\n".join(system), messages, tools, body)
 
 
-def _stream(parts):
+def _stream(parts, tokens):
     def event(kind, **fields):
         return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
 
@@ -210,8 +210,9 @@ def _stream(parts):
             content = [{"type": "output_text", "text": part}]
             item = {"type": "message", "id": f"msg_{name}", "role": "assistant", "content": content}
         yield event("response.output_item.done", item=item)
+    response = {"id": "scripted", "usage": tokens and tokens.for_openai("input", "output")}
     if isinstance(parts[-1], Cut):
         details = {"incomplete_details": {"reason": "max_output_tokens"}}
-        yield event("response.incomplete", response={"id": "scripted", **details})
+        yield event("response.incomplete", response=response | details)
     else:
-        yield event("response.completed", response={"id": "scripted"})
+        yield event("response.completed", response=response)

@@ -43,10 +43,36 @@ class Call:
 
 @dataclass
 class Failure:
-    """Have the provider refuse."""
+    """Have the provider refuse. The body is one that every protocol's client can read."""
 
     message: str
     code: int = 400
+    error: dict = field(default_factory=dict)  # More fields of the body's `error`, such as `type`.
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Tokens:
+    """Have the provider report this usage for the answer that it is listed in.
+
+    The four do not overlap. Each protocol adds them up in its own way.
+    """
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    def for_openai(self, sent, written):
+        """`sent` and `written` are the protocol's words for the two directions."""
+        whole = self.input + self.cache_read + self.cache_write
+        cache = {"cached_tokens": self.cache_read, "cache_write_tokens": self.cache_write}
+        return {
+            f"{sent}_tokens": whole,
+            f"{sent}_tokens_details": cache,
+            f"{written}_tokens": self.output,
+            "total_tokens": whole + self.output,
+        }
 
 
 class Cut(str):
@@ -75,7 +101,8 @@ class Gate:
 class Model:
     """Answers by the latest rule whose text is in what is new in the request, and else with "ok".
 
-    An answer is text, a Call, a list of those, a Failure, or a function from the request to one.
+    An answer is text, a Call, a list of those and perhaps Tokens, a Failure, or a function from
+    the request to one. A rule with a `model` is only for requests to the model of that name.
     """
 
     def __init__(self, world):
@@ -89,14 +116,14 @@ class Model:
         world.at_exit(self.stop)
 
     def stop(self):
-        for _, answer in self._rules:
+        for _, _, answer in self._rules:
             if isinstance(answer, Gate):
                 answer.open()
         self._server.shutdown()
         self._server.server_close()
 
-    def on(self, text, answer):
-        self._rules.append((text, answer))
+    def on(self, text, answer, model=None):
+        self._rules.append((text, model, answer))
         return answer
 
     def seen(self, text):
@@ -109,7 +136,8 @@ class Model:
 
     def answer(self, request):
         self.requests.append(request)
-        answer = next((a for text, a in reversed(self._rules) if text in request.new), "ok")
+        rules = [(text, a) for text, model, a in self._rules if model in (None, request.model)]
+        answer = next((a for text, a in reversed(rules) if text in request.new), "ok")
         while callable(answer):
             answer = answer(request)
         return answer
@@ -127,15 +155,19 @@ class _Handler(BaseHTTPRequestHandler):
         read, stream = protocol
         answer = model.answer(read(json.loads(body)))
         if isinstance(answer, Failure):
-            error = {"type": "error", "error": {"type": "api_error", "message": answer.message}}
-            return self._send(answer.code, "application/json", json.dumps(error))
+            error = {"type": "api_error", "message": answer.message} | answer.error
+            text = json.dumps({"type": "error", "error": error})
+            return self._send(answer.code, "application/json", text, answer.headers.items())
         parts = answer if isinstance(answer, list) else [answer]
-        return self._send(200, "text/event-stream", "".join(stream(parts)))
+        tokens = next((part for part in parts if isinstance(part, Tokens)), None)
+        events = stream([part for part in parts if part is not tokens], tokens)
+        return self._send(200, "text/event-stream", "".join(events))
 
-    def _send(self, code, kind, text):
+    def _send(self, code, kind, text, headers=()):
         with suppress(ConnectionError):  # The host gave up, as it does at Escape.
             self.send_response(code)
-            self.send_header("Content-Type", kind)
+            for name, value in (("Content-Type", kind), *headers):
+                self.send_header(name, value)
             self.send_header("Content-Length", str(len(text.encode())))
             self.end_headers()
             self.wfile.write(text.encode())
@@ -162,7 +194,7 @@ def _read_chat(body):
     )
 
 
-def _stream_chat(parts):
+def _stream_chat(parts, tokens):
     def chunk(delta, finish=None):
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
         return f"data: {json.dumps({'id': 'scripted', 'choices': [choice]})}\n\n"
@@ -180,4 +212,7 @@ def _stream_chat(parts):
             }
         )
     yield chunk({}, "tool_calls" if calls else "length" if isinstance(parts[-1], Cut) else "stop")
+    if tokens:
+        usage = tokens.for_openai("prompt", "completion")
+        yield f"data: {json.dumps({'id': 'scripted', 'choices': [], 'usage': usage})}\n\n"
     yield "data: [DONE]\n\n"
