@@ -54,7 +54,7 @@ _NO_LIMITS: dict[Reason, str] = {
     "provider": r"overloaded",
 }
 _CODE_IN_BODY = r"""\b(?:code|type|status)\\*["']: ?\\*["'](\w+)|\b(\w+Exception)\b"""
-_STATUS_IN_TEXT = r"""(?i)(?:^|error:? \(?|status:? |\bcode\\*["']?: ?)([45]\d\d)\b"""
+_STATUS_IN_TEXT = r"""(?i)(?:^|error:? \(?|rejected \(|status:? |\bcode\\*["']?: ?)([45]\d\d)\b"""
 
 
 class Cause(Struct, frozen=True, omit_defaults=True):
