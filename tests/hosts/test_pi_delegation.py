@@ -122,15 +122,15 @@ def test_everything_is_checked_before_anything_starts(world, pi):
     world.agent("picky", "Look.", tools="read, grpe")
     world.agent("partial", "Look.", tools="Bash(git log:*)")
     parent = pi.rpc()
-    parent.notice("picky/AGENT.md cannot be used: Pi has no tool 'grpe'. Did you mean grep?")
     refusals = {
+        "picky go": "picky/AGENT.md) cannot be started: Pi has no tool 'grpe'. Did you mean grep?",
         "scout --model local/m3 go": "Did you mean local/m",
         "scout --model m2 go": "Write it as provider/id. Did you mean local/m2?",
         "scout --model openai/gpt-4o go": "no credentials for openai/gpt-4o",
         "scout --thinking hihg go": "Did you mean high",
         "partial go": "partial/AGENT.md) cannot be started: Pi cannot limit a tool",
         "scout --deadline soon go": "deadline must be a number",
-        "": "Agents: scout",
+        "": "Agents: partial, picky, scout",
     }
     for line, says in refusals.items():
         parent.submit(f"/delegate {line}")
@@ -174,7 +174,7 @@ def test_a_delegate_has_its_parents_trust_and_no_more(world, model, pi, trusted)
     world.agent("scout", "Look.")
     parent = pi.rpc("--approve" if trusted else "--no-approve")
     parent.submit("/delegate local zeroth task")
-    parent.notice("Started local" if trusted else "no agent 'local'")
+    parent.notice("Started local" if trusted else "mailbus trust")
     parent.submit("/delegate scout first task")
     assert ("PROJECT PROMPT" in model.wait_for("first task").system) == trusted
     parent.submit(f"/delegate scout --cwd {elsewhere.parent} second task")
