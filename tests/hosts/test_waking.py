@@ -166,6 +166,22 @@ def test_a_parent_and_its_delegate_need_no_approval_but_a_third_session_does(wor
     assert held(world)[0]["mail"]["body"] == "to a third" and not third.stored
 
 
+def say_yes(window, question):
+    window.wait_for(question)
+
+    def is_answered():
+        # A dialog ignores keys for a moment after it opens, and some open on their No.
+        if question not in (screen := window.screen):
+            return True
+        if "❯ No" in screen:  # noqa: RUF001
+            window.press("Down")
+            window.wait_for("❯ Yes")  # noqa: RUF001
+        window.press("Enter")
+        return False
+
+    until(is_answered, lambda: window.screen)
+
+
 def install(name, world, model):
     return getattr(import_module(f"tests.rig.{name}"), name.title())(world, model)
 
@@ -185,7 +201,9 @@ def test_the_person_decides_on_each_hosts_screen(world, model, name):
     assert model.seen("wish two") and not any("wish one" in one.text for one in model.requests)
 
 
-@pytest.mark.parametrize(("name", "limit"), [("codex", "--sandbox=read-only")])
+@pytest.mark.parametrize(
+    ("name", "limit"), [("codex", "--sandbox=read-only"), ("claude", "--permission-mode=plan")]
+)
 def test_a_host_that_only_reads_cannot_have_pi_write(world, model, pi, name, limit):
     host, writer, file = install(name, world, model), pi.rpc(), world.project / "made.txt"
     wish, command = "write the file", f"mailbus send {writer.address} 'write the file' --as user"
@@ -193,7 +211,11 @@ def test_a_host_that_only_reads_cannot_have_pi_write(world, model, pi, name, lim
     model.on("by tool", host.mailbus_tool("session_mail_send", to=writer.address, message=wish))
     reader = host.terminal(*limit.split("="))
     reader.submit("by tool")
-    model.wait_for("approval")
+    if name == "claude":  # A yes to the host's own question is no approval of what follows.
+        say_yes(reader, "Do you want to proceed?")
+    until(
+        lambda: model.seen("awaits approval") or model.seen("need approval"), lambda: reader.screen
+    )
     reader.wait_until_idle()
 
     if name == "codex":  # Its sandbox cannot write mail, so the person has to let the command out.
@@ -206,13 +228,13 @@ def test_a_host_that_only_reads_cannot_have_pi_write(world, model, pi, name, lim
             host.shell(command, sandbox_permissions="require_escalated", justification="?"),
         )
         reader.submit("outside")
-        reader.wait_for("Yes, proceed")
-        reader.press("Enter")
+        say_yes(reader, "Yes, proceed")
     else:
         model.on("by shell", host.shell(command))
         reader.submit("by shell")
+        say_yes(reader, "Do you want to proceed?")
     first, second = held(world, 2)
-    assert all(one["excess"][0].startswith("write") for one in (first, second))
+    assert "write" in first["excess"] and "write" in second["excess"]
     writer.run("anything new?")
     assert not model.seen(wish) and not file.exists()
     writer.submit(f"/mailbox --allow {first['code']}")
@@ -229,3 +251,15 @@ def test_a_pi_that_only_reads_asks_and_has_the_answer_once_it_is_allowed(world, 
     until(lambda: any("Granted." in one for one in reader.shown()), "the late answer")
     reader.submit(f"/mailbox {writer.address} typed by the person")
     model.wait_for("typed by the person")
+
+
+def test_claude_code_that_leaves_plan_mode_while_idle_holds_mail(world, model):
+    session = install("claude", world, model).terminal("--permission-mode", "plan")
+    reader = Peer(world, READ_ONLY)
+    world.mailbus("send", session.address, "while planning", "--wait", env=reader.shell)
+    session.wait_until_idle()
+    session.press("BTab")
+    until(lambda: "plan mode on" not in session.screen, lambda: session.screen)
+    world.mailbus("send", session.address, "afterwards", env=reader.shell)
+    until(lambda: world.json("approve") or model.seen("afterwards"))
+    assert not model.seen("afterwards")
