@@ -200,7 +200,12 @@ def test_nothing_is_left_behind(world, model, codex, how):
     assert not list(codex.folder.glob("app-server-*/*.sock"))
 
 
-def test_the_fence_holds_a_tool_call_through_escape_and_a_killed_broker(world, model, codex):
+@pytest.mark.parametrize("code_mode", [False, True])
+def test_the_fence_holds_a_tool_call_through_escape_and_a_killed_broker(
+    world, model, codex, code_mode
+):
+    if code_mode:
+        codex.use_code_mode()
     formatter, file = Formatter(world), world.project / "made.txt"
     world.agent("writer", command=["touch", "made.txt"])
     gate = model.on("read it", Gate(codex.read_file(file)))

@@ -211,6 +211,8 @@ def test_a_permission_question_is_left_to_a_person_whose_no_holds_the_task(
     assert len(model.seen("the job")) == 1
     assert not any(role == "tool" for r in model.requests for role, _ in r.messages)
     window = window_of(world, host, status)
+    if host.name == "codex":  # It reports the question before its screen shows it.
+        window.wait_for("esc to cancel")
     host.say_no(window) if answer == "No" else window.press("Escape")
     window.wait_for("This window is yours now")
     window.wait_until_idle()
@@ -276,6 +278,8 @@ def test_round_trip(world, model, parent, delegate):
     if parent == "shell":
         assert world.mailbus("delegate", "helper", "the sum", "--wait").stdout == "Forty-two.\n"
         return
+    if parent == "codex" != delegate:  # Only Codex can apply its sandbox.
+        world.mailbus("trust", "helper", "--yes")
     model.on("ask for help", rigs[parent].mailbus_tool("delegate", agent="helper", task="the sum"))
     session = rigs[parent].terminal()
     session.submit("ask for help")

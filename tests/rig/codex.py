@@ -50,7 +50,7 @@ class Codex:
             "projects": {str(world.project): {"trust_level": "trusted"}},
         }
         self.configure()
-        if os.environ.get("MAILBUS_TEST_CODE_MODE"):
+        if os.environ.get("MAILBUS_TEST_CODE_MODE"):  # Set it to run any Codex test that way.
             self.use_code_mode()
 
     def use_code_mode(self):
