@@ -180,16 +180,18 @@ def test_another_hosts_sandbox_keeps_edits_in_its_folder(world, model, claude):
 def test_a_model_cannot_run_the_delegate_command(world, model, claude):
     line = "/delegate toucher go"
     world.agent("toucher", command=["touch", "made"])
-    claude.settings(allow=["Skill", "Agent", "CronCreate"])
+    claude.settings(allow=["Skill", "Agent", "Bash"])
     calls = [
         Call("Skill", {"skill": "delegate", "args": "toucher go"}),
         Call("Skill", {"skill": "mailbus:delegate", "args": "toucher go"}),
         Call("SlashCommand", {"command": line}),
         Call("Agent", {"description": "do", "prompt": line}),
+        claude.shell(f"mailbus run claude --print '{line}' </dev/null"),
     ]
     model.on("try it", calls)
     parent = claude.terminal()
     parent.submit("try it")
+    model.wait_for("Only a person can run /delegate")
     model.wait_for("<task-notification>")
     assert world.mailbus("send", parent.address, line, "--wait").stdout == "ok\n"
     assert not world.json("status", "--all")

@@ -11,7 +11,7 @@ from _thread import start_new_thread
 from contextlib import suppress
 
 from broker.rpc import client, endpoint
-from mailbus import files
+from mailbus import files, presence
 from mailbus.errors import MailbusError, explain
 from mailbus.store import Store
 
@@ -23,7 +23,9 @@ def main(address: str, mode: str) -> None:
     trusted = mode == "interactive" or _is_trusted()
     hello = {"pid": os.getppid(), "env": dict(os.environ), "trusted": trusted}
     try:
-        connection = _connect(Store(), address)
+        around = presence.around(store := Store())
+        hello["nested"] = around is not None and around.pid != os.getppid()
+        connection = _connect(store, address)
     except (MailbusError, OSError) as error:
         sys.exit(explain(error))
     connection.settimeout(None)

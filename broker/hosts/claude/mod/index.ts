@@ -22,6 +22,8 @@ let broker: Broker;
 let turns: Turns;
 let attachTo: (address: string) => Promise<void>;
 let isInteractive = true;
+/** It was started in another session's shell, so a model may have written its prompts. */
+let isNested = false;
 let guarding = false;
 let name = "";
 let effort: unknown;
@@ -118,7 +120,7 @@ async function announcePower($: Engine): Promise<void> {
 }
 
 async function attach($: Engine, address: string): Promise<void> {
-  let hello: { pid: number; env: Record<string, string>; trusted: boolean };
+  let hello: { pid: number; env: Record<string, string>; trusted: boolean; nested: boolean };
   let registered: Promise<unknown> | undefined;
 
   describe = async () => {
@@ -152,6 +154,7 @@ async function attach($: Engine, address: string): Promise<void> {
   async function introduce(connection: Connection): Promise<void> {
     // The pipe greets us once it has reached the broker. If it cannot, trying again is no use.
     hello = JSON.parse(await connection.greeting.catch((error) => Promise.reject(new Error(messageOf(error))))).result;
+    isNested ||= hello.nested;
     const [{ version }, file, caller] = await Promise.all([$.session.version(), claude.file(), describe(), mine.transcript.load()]);
     const offer = await connection.call("attach", { host: "claude", version, pid: hello.pid, address, file, name, caller, protocol: 2 });
     for (const command of offer.commands) commands.add(command.name);
@@ -336,8 +339,9 @@ export function register(on: On): void {
   on("command.run", async ($, e, next) => {
     if (e.command === "rename" && e.args.trim()) void broker.report("renamed", { name: (name = e.args.trim()) });
     if (!commands.has(e.command)) return next(e);
-    // These speak for the person, and a model can have a line run too, as by scheduling it.
-    if (!PEOPLE.has(e.origin.kind)) return { text: `Only a person can run /${e.command}.`, exitCode: 1 };
+    if (isNested || !PEOPLE.has(e.origin.kind)) {
+      return { text: `Only a person can run /${e.command}, and not from inside another session's shell.`, exitCode: 1 };
+    }
     await announcePower($);
     const outcome = await patiently($, broker.call("command", { name: e.command, line: e.args }, next.signal)).then(
       (text) => ({ text, exitCode: 0 }),
