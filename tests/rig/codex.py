@@ -58,7 +58,7 @@ class Codex:
         self.configure(model=CODE_MODE_ONLY)
         self._model.protocols["/v1/responses"] = (
             _read,
-            lambda parts: _stream([*map(_in_cell, parts)]),
+            lambda parts, tokens: _stream([*map(_in_cell, parts)], tokens),
         )
 
     def configure(self, **settings):
