@@ -5,7 +5,7 @@ Hooks are synchronous: the emitter reads the payload when `emit` returns.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mailbus.envelope import Envelope
@@ -30,7 +30,8 @@ class Sent(NamedTuple):
 class Send:
     """Write a request. With neither `envelope` nor `error` set afterwards, there is no provider.
 
-    `task` marks delegated work: no limit refuses it, and its reply is kept for a listener.
+    `task` marks delegated work: no limit refuses it, and its reply is kept for a listener. A task
+    may have an `id`, which makes sending it again harmless, and `extra` keys for its envelope.
     """
 
     to: str
@@ -38,6 +39,8 @@ class Send:
     task: bool = False
     envelope: Envelope | None = None
     error: str | None = None
+    id: str | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -50,6 +53,7 @@ class Reply:
     status: str = "done"
     envelope: Envelope | None = None
     error: str | None = None
+    extra: dict[str, Any] = field(default_factory=dict)  # Further keys for its envelope.
 
 
 @dataclass

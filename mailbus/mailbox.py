@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 from itertools import islice
@@ -126,7 +126,15 @@ class Mailbox:
             raise Refused(f"That is a {request.kind}, which takes no answer. Use `send` instead.")
         return self.answer(request.sender, [request.id], body, status=status)
 
-    def answer(self, to: str, requests: Sequence[str], body: str, *, status: str) -> Envelope:
+    def answer(
+        self,
+        to: str,
+        requests: Sequence[str],
+        body: str,
+        *,
+        status: str,
+        extra: Mapping[str, object] | None = None,
+    ) -> Envelope:
         """Answer several requests from one sender with one reply."""
         to = self.store.spelling(check_address(to))
         session = presence.of(self.store, self.address)
@@ -138,7 +146,7 @@ class Mailbox:
             in_reply_to=tuple(requests),
             status=status,
             hops=session.hops if session else 0,
-        )
+        )._replace(extra=dict(extra or {}))
         confined = session and session.only_to not in ("", to)
         if confined and any(self._received(request).sender != to for request in requests):
             raise Refused(f"This delegate may answer only what it was asked, and {to} did not ask.")

@@ -68,7 +68,7 @@ class Provider:
             return  # Another provider came first.
         try:
             if send.task:
-                send.envelope = self._send_task(send.to, send.body)
+                send.envelope = self._send_task(send)
             else:
                 send.envelope = self.mailbox.send(send.to, send.body, create=True)
                 if self._keeper:
@@ -76,13 +76,15 @@ class Provider:
         except (MailbusError, OSError) as error:
             send.error = None if send.envelope else explain(error)
 
-    def _send_task(self, to: str, body: str) -> Envelope:
+    def _send_task(self, send: hooks.Send) -> Envelope:
         session = presence.of(self.mailbox.store, self.mailbox.address)
-        to = self.mailbox.store.spelling(check_address(to))
-        task = compose(self.mailbox.address, to, body, hops=session.hops if session else 0)
+        to = self.mailbox.store.spelling(check_address(send.to))
+        hops = session.hops if session else 0
+        task = compose(self.mailbox.address, to, send.body, hops=hops, id=send.id)
+        task = task._replace(extra=send.extra)
         self.inbox.holds.keep_result(task)
         try:
-            self.mailbox.post([task], maybe_sent=False)
+            self.mailbox.post([task], maybe_sent=send.id is not None)
         except OSError:
             self.inbox.holds.forget(task.id)
             raise
@@ -94,7 +96,7 @@ class Provider:
         requests = [reply.in_reply_to] if isinstance(reply.in_reply_to, str) else reply.in_reply_to
         try:
             reply.envelope = self.mailbox.answer(
-                reply.to, requests, reply.body, status=reply.status
+                reply.to, requests, reply.body, status=reply.status, extra=reply.extra
             )
         except (MailbusError, OSError) as error:
             reply.error = explain(error)

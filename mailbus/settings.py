@@ -22,10 +22,11 @@ class Settings(NamedTuple):
     hop_limit: int = 5
     agent_dirs: tuple[str, ...] = ()
     model_aliases: tuple[str, ...] = ()
+    headless: bool = False
 
 
 class Key(NamedTuple):
-    type: Literal["string", "number"]
+    type: Literal["string", "number", "boolean"]
     default: Value
     read: Callable[[object], Value]  # Raises ValueError with the rest of a sentence.
     help: str
@@ -45,6 +46,14 @@ def _count(given: object) -> int:
     ):
         raise ValueError(f"must be a whole number from 1 to {_MAX_COUNT:,}, not {given!r:.40}")
     return count
+
+
+def _switch(given: object) -> bool:
+    from mailbus.tools import read_boolean
+
+    if (meant := read_boolean(given)) is None:
+        raise ValueError(f"must be true or false, not {given!r:.40}")
+    return meant
 
 
 def _items(given: object) -> tuple[str, ...]:
@@ -123,6 +132,7 @@ KEYS: Mapping[str, Key] = {
         "Comma-separated ALIAS=MODEL or HOST:ALIAS=MODEL, for agent files that name a model such "
         "as sonnet on a host that has none.",
     ),
+    "headless": Key("boolean", _DEFAULT.headless, _switch, "Whether delegates run with no window."),
 }
 
 

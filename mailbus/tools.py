@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin, ge
 
 from mailbus.errors import Refused, suggest
 
-Type = Literal["string", "boolean", "number"]
+Type = Literal["string", "boolean", "number", "integer"]
 
-_TYPES: dict[type, Type] = {str: "string", bool: "boolean", float: "number"}
+_TYPES: dict[type, Type] = {str: "string", bool: "boolean", float: "number", int: "integer"}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -22,6 +22,8 @@ class About(NamedTuple):
 
     help: str = ""
     placeholder: str = ""
+    for_models: bool = True  # Each parameter of a tool is paid for in every request.
+    is_list: bool = False  # Its items have commas between them, and its flag may be repeated.
 
 
 class Parameter(NamedTuple):
@@ -31,6 +33,8 @@ class Parameter(NamedTuple):
     required: bool = False
     empty_is_a_value: bool = False
     placeholder: str = ""
+    for_models: bool = True
+    is_list: bool = False
 
     def flag(self, *, negated: bool = False) -> str:
         return f"--{'no-' if negated else ''}{self.name.replace('_', '-')}"
@@ -47,9 +51,16 @@ class Parameter(NamedTuple):
             return boolean
         if self.type == "number" and (number := _read_number(value)) is not None:
             return number
+        if (
+            self.type == "integer"
+            and (number := _read_number(value)) is not None
+            and number.is_integer()
+        ):
+            return int(number)
         if self.type == "string" and isinstance(value, str | int) and not isinstance(value, bool):
             return str(value)
-        raise Refused(f"{self.name} must be a {self.type}, not {value!r:.60}.")
+        kind = "whole number" if self.type == "integer" else self.type
+        raise Refused(f"{self.name} must be a {kind}, not {value!r:.60}.")
 
 
 class Output(NamedTuple):
@@ -100,7 +111,15 @@ def parameters_of(request: type) -> list[Parameter]:
         kinds = get_args(kind) or (kind,)
         required = NoneType not in kinds
         parameters.append(
-            Parameter(name, about.help, _TYPES[kinds[0]], required, placeholder=about.placeholder)
+            Parameter(
+                name,
+                about.help,
+                _TYPES[kinds[0]],
+                required,
+                placeholder=about.placeholder,
+                for_models=about.for_models,
+                is_list=about.is_list,
+            )
         )
     return parameters
 

@@ -20,7 +20,7 @@ def update(world, changes, project=False):
 
 
 def test_defaults_need_no_file(world, file):
-    assert load(world) == ("", (), 16, 5, (), ())
+    assert load(world) == ("", (), 16, 5, (), (), False)
     assert "hop-limit = 5 (default)" in world.mailbus("config", "list").stdout
     assert update(world, {"hop-limit": None}) == ["Nothing changed."]
     assert not file.exists()
@@ -40,7 +40,7 @@ def test_set_get_and_unset(world):
 
 def test_values_as_text_or_numbers(world):
     update(world, {"max-delegates": 4.0, "post-edit-files": "*.py, *.pyi", "agent-dirs": "~/a,/b"})
-    assert load(world) == ("", ("*.py", "*.pyi"), 4, 5, (f"{world.home}/a", "/b"), ())
+    assert load(world) == ("", ("*.py", "*.pyi"), 4, 5, (f"{world.home}/a", "/b"), (), False)
 
 
 def test_a_command_without_its_files_is_pointed_out(world):
@@ -129,4 +129,4 @@ def test_writers_at_once_lose_nothing(world):
     values = {"hop-limit": "2", "max-delegates": "3", "post-edit": "fmt", "agent-dirs": "/a"}
     writers = [world.start("mailbus", "config", "set", *pair) for pair in values.items()]
     assert [writer.wait() for writer in writers] == [0] * 4
-    assert load(world) == ("fmt", (), 3, 2, ("/a",), ())
+    assert load(world) == ("fmt", (), 3, 2, ("/a",), (), False)

@@ -1,6 +1,7 @@
 """What an agent file says."""
 
 import hashlib
+import json
 import os
 import shlex
 from copy import deepcopy
@@ -8,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from broker.agents import document, values
+from broker.agents import document, terms, values
+from broker.agents.terms import Terms
 from broker.power import Power
 from mailbus.errors import Refused, suggest
 from mailbus.tools import read_boolean
@@ -33,6 +35,7 @@ class Agent:
     command: tuple[str, ...] | None = None
     names_host: bool = False  # The file chooses its host, which is otherwise only the usual one.
     worktree: bool = False
+    terms: Terms = field(default_factory=Terms)
     # Keys that only some hosts can apply, under their documented spellings, with JSON values.
     # A host that does not list one in its `keys` refuses the launch.
     host_keys: dict[str, Any] = field(default_factory=dict)
@@ -118,7 +121,8 @@ def _parse(
     if "\0" in body:
         raise Refused("its instructions have a NUL character. Remove it.")
     thinking = _choice(fields, "thinking")
-    held = limits.read(fields, host)
+    held, its_terms = limits.read(fields, host), _terms(fields, path)
+    programs = {"command": command, "check": its_terms.check}
     agent = Agent(
         name,
         path,
@@ -134,13 +138,24 @@ def _parse(
         names_host=bool(named_host),
         worktree=held.worktree,
         host_keys=held.host_keys,
-        risks=("command", *held.risks) if command else tuple(held.risks),
+        terms=its_terms,
+        risks=(*(key for key, value in programs.items() if value), *held.risks),
         digest=hashlib.sha256(source.data).hexdigest(),
     )
     # A program that starts with ./ is beside the file and nowhere else, so `load` adds it.
     program = [word for word in (command or ())[:1] if not word.startswith(_RELATIVE)]
-    risky = [held.host_keys.get(key, []) for key in held.risks]
+    risky = [its_terms.check or "", *(held.host_keys.get(key, []) for key in held.risks)]
     return agent, named_files.words_in([*program, *(command or ())[1:], *values.leaves(risky)])
+
+
+def _terms(fields: dict[str, Any], path: str) -> Terms:
+    """A schema is written out in the file, or lies at a path from it."""
+    if isinstance(schema := fields.get("schema"), dict):
+        schema = json.dumps(values.as_json("schema", schema))
+    elif isinstance(schema, str) and schema.strip() and not terms.is_inline(schema):
+        folder = "" if schema.startswith("~/") else os.path.dirname(os.path.abspath(path))
+        schema = os.path.join(folder, schema)
+    return terms.read(fields | {"schema": schema})
 
 
 def _choice(fields: dict[str, Any], key: str) -> str | None:

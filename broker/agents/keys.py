@@ -41,7 +41,8 @@ KEYS: dict[str, Key] = {
     "thinking": _SETTING._replace(also="thinkingLevel effort model_reasoning_effort"),
     "tools": Key("portable", also="tool allowedTools allowTools includeTools"),
     "exclude-tools": Key("portable", also="excludeTool excludedTools disallowedTools denyTools"),
-    "check": _RISK._replace(is_common_word=True),
+    **_each("headless budget fallback retries check rounds", _SETTING),
+    "schema": _SETTING._replace(also="outputSchema"),
     # Claude Code
     "isolation": Key("host", idle=(*_EMPTY, False, "none")),  # `worktree` is portable.
     "permissionMode": Key(
@@ -67,7 +68,7 @@ KEYS: dict[str, Key] = {
         safe=("attested", "checked"),
         is_common_word=True,
     ),
-    **_each("timeoutMs toolTimeoutMs maxSubagentDepth outputSchema", _LIMIT),
+    **_each("timeoutMs toolTimeoutMs maxSubagentDepth", _LIMIT),
     "toolBudget": _LIMIT._replace(shape="table"),
     **_each(
         """package advertise alias aliases allowNestedSubagents fast fallbackModels systemPromptMode
@@ -139,7 +140,7 @@ def fields(entries: list[tuple[str, Any]], *, is_toml: bool) -> dict[str, Any]:
                 table = empty_table or "hooks, tools or permission"
                 raise Refused(f"{spelling!r:.60} is not indented. Indent it under {table}.")
         is_ignored = name is None or KEYS[name].kind == "ignored"
-        if name != "outputSchema":  # Its keys are the answer's fields, whatever they are called.
+        if name != "schema":  # Its keys are the answer's fields, whatever they are called.
             _check_nothing_inside(spelling, value, is_ignored)
         if name and not is_ignored and found.setdefault(name, value) != value:
             raise Refused(f"it gives {name} twice. Keep one.")

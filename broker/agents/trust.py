@@ -43,9 +43,11 @@ class Trust:
         return grant is not None and not grant.changed
 
     def covers(self, agent: Agent) -> bool:
-        """As `holds`, and for the very bytes that this agent was read from."""
+        """As `holds`, for the very bytes that it was read from and for all that they name now."""
         grant = self.grant_for(agent.path)
-        return bool(grant and grant.digests[grant.path] == agent.digest and not grant.changed)
+        if not grant or grant.digests.get(grant.path) != agent.digest:
+            return False
+        return set(map(place_of, agent.files)) <= grant.digests.keys() and not grant.changed
 
     def give(self, grant: Grant) -> None:
         _GRANT.write(self._record(grant.path), to_builtins(grant))
@@ -66,7 +68,9 @@ def as_it_stands(agent: Agent) -> Grant:
     """What trusting an agent would grant. Take it before showing the file, and give it after."""
     path = place_of(agent.path)
     return Grant(
-        agent.name, path, {one: _digest(one) for one in agent.files} | {path: agent.digest}
+        agent.name,
+        path,
+        {one: _digest(one) for one in map(place_of, agent.files)} | {path: agent.digest},
     )
 
 

@@ -16,6 +16,7 @@ from mailbus import files, presence, settings
 from mailbus.errors import Disconnected
 from mailbus.mailbox import Mailbox
 
+LAUNCH_PATIENCE = 400.0  # A worktree of a large repository takes minutes.
 _STATUS_PATIENCE = 15.0
 
 
@@ -48,9 +49,9 @@ class Shell:
         patience: float = PATIENCE,
         **context: object,
     ) -> Answer:
-        """An operation that is harmless to repeat follows a killed broker to the next."""
+        """It follows a killed broker to the next."""
         args = msgspec.to_builtins({"asked": asked, **context})
-        tries_left = 3 if operation.repeats else 0
+        tries_left = 3
         while True:
             try:
                 answer = self.connect(parent, patience).call(
@@ -81,6 +82,12 @@ class Shell:
             except BrokerSilent as silence:
                 self.warn(f"This is how the delegations of {parent} last stood. {silence}")
         return [views.status(self.records, one, one.task) for one in delegations]
+
+    def to_retry(self) -> list[Status]:
+        """All in this checkout that failed, were interrupted, or wait for help, oldest first."""
+        mine = self.records.of_parent(self.address, self.checkout)
+        unsettled = [one for one in mine if one.unfinished or one.task.can_be_retried]
+        return [one for one in self.statuses(self.address, unsettled[::-1]) if one.wants_a_retry]
 
     def _may_be_behind(self, parent: str, delegations: Sequence[Delegation]) -> bool:
         if any(one.unfinished or one.to_end for one in delegations):

@@ -11,6 +11,7 @@ SECTIONS = {
         "status": "broker.cli.status:status",
         "wait": "broker.cli.delegate:wait",
         "resume": "broker.cli.delegate:resume",
+        "retry": "broker.cli.retry:retry",
         "close": "broker.cli.delegate:close",
         "open": "broker.cli.status:open_window",
         "agents": "broker.cli.agents:agents",

@@ -13,7 +13,11 @@ from functools import partial
 from broker import hosts
 from broker.agents import readiness, roster
 from broker.caller import Caller
+from broker.delegation import naming
+from broker.delegation.model import Delegation
+from broker.delegation.records import Records
 from broker.hosts.findings import Finding, program_finding
+from broker.rpc import client, endpoint
 from mailbus import files, history, settings, system, text
 from mailbus.errors import MailbusError, explain
 from mailbus.processes import process_exit
@@ -39,6 +43,8 @@ def examine(caller: Caller, root: str | None) -> list[Finding]:
         ("settings", partial(_settings, caller)),
         ("agents", partial(_agents, caller)),
         ("mail", lambda: _mail(Store(root))),
+        ("brokers", lambda: _brokers(Store(root))),
+        ("tasks", lambda: _tasks(Store(root))),
         ("records", lambda: _damaged(Store(root))),
     ]
     with ThreadPoolExecutor(len(checks)) as pool:
@@ -80,8 +86,9 @@ async def _follow_a_process() -> None:
 
 
 def _tmux(caller: Caller) -> Iterator[Finding]:
-    fix = "Install tmux 3.0 or later. Without it, only command agents can be delegates."
-    yield program_finding(caller, "tmux", (3, 0), fix, "-V")
+    fix = "Install tmux 3.0 or later. Without it, delegates have no window."
+    found = program_finding(caller, "tmux", (3, 0), fix, "-V")
+    yield found if caller.which("tmux") else found._replace(level="note")
 
 
 def _root(store: Store) -> Iterator[Finding]:
@@ -149,6 +156,39 @@ def _mail(store: Store) -> Iterator[Finding]:
             Finding("note", "mail", f"{waiting} wait for other nodes to confirm them", fix)
         )
     yield from findings or [Finding("ok", "mail", "none is stuck")]
+
+
+def _brokers(store: Store) -> Iterator[Finding]:
+    for name in files.names_in(store.own("brokers")):
+        address, ending = os.path.splitext(name)
+        if ending == ".json" and (process := endpoint.running_broker(store, address)):
+            try:
+                if connection := client.greeted(endpoint.socket_path(store, address), 5.0):
+                    connection.close()
+            except client.BrokerSilent:
+                fix = f"Run: kill -CONT {process[0]}. Or kill it, which loses nothing."
+                yield Finding("fault", "brokers", f"the broker of {address} does not answer", fix)
+            except client.OlderBroker:
+                continue  # The next command replaces it.
+
+
+def _tasks(store: Store) -> Iterator[Finding]:
+    """From the records alone, so that it starts no broker."""
+    records, left = Records(store, lambda _damage: None), list[Delegation]()
+    for parent in records.parents():
+        is_watched = endpoint.running_broker(store, parent)
+        left += (
+            one
+            for one in records.current(parent)
+            if one.task.can_be_retried
+            or (one.unfinished and not (is_watched or one.pool or naming.has_process(one)))
+        )
+    if left:
+        named = text.one_line(", ".join(f"{one.name} ({one.id[:8]})" for one in left))
+        fix = (
+            "`mailbus retry --failed` takes up those of this checkout, and `mailbus retry ID` any."
+        )
+        yield Finding("note", "tasks", f"{len(left)} failed or lost their broker: {named}", fix)
 
 
 def _damaged(store: Store) -> Iterator[Finding]:

@@ -1,12 +1,13 @@
 """`delegate`, `resume`, `wait` and `close`."""
 
+import uuid
 from collections.abc import Callable
 from typing import Any
 
 import click
 import msgspec
 
-from broker.api.shell import Shell
+from broker.api.shell import LAUNCH_PATIENCE, Shell
 from broker.cli import shell as parent
 from broker.cli.agents import complete_agent
 from broker.cli.waiting import deadline_after, wait_and_print
@@ -14,11 +15,11 @@ from broker.delegation import naming, protocol, texts
 from broker.delegation.naming import UnknownDelegation
 from broker.delegation.protocol import Request, Status
 from broker.rpc.client import PATIENCE, BrokerSilent
+from mailbus import ids
 from mailbus.cli import common
 from mailbus.errors import Refused, TimedOut
 from mailbus.mailbox import Mailbox
 
-_LAUNCH_PATIENCE = 400.0  # A worktree of a large repository takes minutes.
 _LEAST_PATIENCE = 2.0
 
 _wait_option = click.option("--wait", is_flag=True, help="Wait for the answer and print that.")
@@ -30,8 +31,16 @@ def _launch_options(command: Callable[..., None]) -> Callable[..., None]:
         if option.type == "boolean":
             both = f"{option.flag()}/{option.flag(negated=True)}"
             command = click.option(both, default=None, help=about)(command)
+        elif option.is_list:
+            command = click.option(
+                option.flag(),
+                multiple=True,
+                callback=lambda _ctx, _param, items: ",".join(items) or None,
+                metavar=option.placeholder,
+                help=f"{about} Give several in order.",
+            )(command)
         else:
-            kind = common.Duration() if option.type == "number" else None
+            kind = {"number": common.Duration(), "integer": click.INT}.get(option.type)
             command = click.option(
                 option.flag(), type=kind, metavar=option.placeholder, help=about
             )(command)
@@ -56,7 +65,7 @@ def delegate(
     as_json: bool,
     **asked: Any,
 ) -> None:
-    """Have an agent do a task in its own window, and print the id.
+    """Have an agent do a task in the background, and print the id.
 
     With - or no TASK, the task is read from standard input. Ctrl-C ends only the wait.
 
@@ -74,9 +83,10 @@ def delegate(
         shell.address,
         protocol.DELEGATE,
         request,
-        patience=_LAUNCH_PATIENCE,
+        patience=LAUNCH_PATIENCE,
         caller=caller,
         attend=wait,
+        new_id=str(uuid.uuid4()),
     )
     _follow(shell, status, wait, timeout, as_json)
 
@@ -109,36 +119,40 @@ def resume(
         delegation.parent,
         protocol.RESUME,
         request,
-        patience=_LAUNCH_PATIENCE,
+        patience=LAUNCH_PATIENCE,
         caller=parent.caller(),
         attend=wait and delegation.parent == shell.address,
+        new_id=ids.new_id(),
     )
     _follow(shell, status, wait, timeout, as_json)
 
 
 @click.command()
-@click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=parent.complete_id)
+@click.argument(
+    "names", metavar="ID...", nargs=-1, required=True, shell_complete=parent.complete_id
+)
 @click.option("--any", "any_one", is_flag=True, help="Print only the first to end.")
 @common.timeout_option
 @common.json_option
 @common.pass_mailbox
 def wait(
-    mailbox: Mailbox, ids: tuple[str, ...], any_one: bool, timeout: float | None, as_json: bool
+    mailbox: Mailbox, names: tuple[str, ...], any_one: bool, timeout: float | None, as_json: bool
 ) -> None:
     """Wait for results, and print them in the order given.
 
-    ID is a delegation's id, its first 8 characters, or its name. The exit code is 3 if any
-    answer is not "done".
+    ID is a delegation's id, its first 8 characters, or its name. That means its latest task, and
+    ID#1 means its first. The exit code is 3 if any answer is not "done".
     """
     shell = Shell(mailbox)
-    parents = {Request(one.id, one.task.request_id): one.parent for one in map(shell.find, ids)}
+    found = (naming.find_task(shell.records, one, shell.address, shell.checkout) for one in names)
+    parents = {Request(one.id, task.request_id): one.parent for one, task in found}
     wait_and_print(
         shell, parents, deadline=deadline_after(timeout), as_json=as_json, any_one=any_one
     )
 
 
 @click.command()
-@click.argument("ids", metavar="[ID...]", nargs=-1, shell_complete=parent.complete_id)
+@click.argument("names", metavar="[ID...]", nargs=-1, shell_complete=parent.complete_id)
 @click.option(
     "--all",
     "everything",
@@ -147,18 +161,19 @@ def wait(
 )
 @common.json_option
 @common.pass_mailbox
-def close(mailbox: Mailbox, ids: tuple[str, ...], everything: bool, as_json: bool) -> None:
+def close(mailbox: Mailbox, names: tuple[str, ...], everything: bool, as_json: bool) -> None:
     """End delegates, their windows and all that they started. Their files stay."""
-    if bool(ids) == everything:
+    if bool(names) == everything:
         raise click.UsageError("Give ids, or --all.")
     shell = Shell(mailbox)
     chosen, unknown = [], []
-    for typed in ids:
+    for typed in names:
         try:
             delegation = shell.find(typed, to_change=True)
             chosen.append((delegation.parent, delegation.id))
         except UnknownDelegation as error:
-            unknown.append(str(error))
+            if not _end_orphan(shell, typed):
+                unknown.append(str(error))
     if everything and next(shell.records.of_parent(shell.address, shell.checkout), None):
         closable = shell.ask(shell.address, protocol.CLOSABLE, protocol.Closable(shell.checkout))
         chosen = [(shell.address, one) for one in closable]
@@ -170,8 +185,20 @@ def close(mailbox: Mailbox, ids: tuple[str, ...], everything: bool, as_json: boo
             )
     if unknown:
         raise Refused(" ".join(unknown))
-    if not chosen:
+    if not chosen and not names:
         common.remark("There is nothing to close.")
+
+
+def _end_orphan(shell: Shell, typed: str) -> bool:
+    """A delegate whose record was damaged may still run. Its processes carry its id."""
+    from broker.placements import offspring
+
+    known = [one for one in shell.records.every_id() if len(typed) >= 8 and one.startswith(typed)]
+    if len(known) != 1 or shell.records.is_stored(known[0]):
+        return False
+    offspring.end(known[0], None)
+    common.remark(f"The record of {known[0]} is lost. Whatever it had running has been ended.")
+    return True
 
 
 def _check_timeout(wait: bool, timeout: float | None) -> None:

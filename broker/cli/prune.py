@@ -5,11 +5,11 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import dropwhile
+from itertools import dropwhile, islice
 
 import click
 
-from broker.delegation import pruning
+from broker.delegation import naming, pruning
 from broker.delegation.records import Records
 from broker.hosts import leftovers
 from broker.rpc import endpoint
@@ -51,7 +51,7 @@ def prune(mailbox: Mailbox, days: float, dry_run: bool, as_json: bool) -> None:
         days * _DAY,
         dry_run=dry_run,
         keeps=lambda address: address not in gone and records.exists(address),
-        ended={task.request_id for one in removed for task in one.tasks},
+        ended={mail for one in removed for task in one.tasks for mail in task.mail_ids},
         is_in_use=lambda address: endpoint.running_broker(store, address) is not None,
     )
     for path in (*leftovers.stale(store, os.environ, cutoff), *_old_diagnostics(store, cutoff)):
@@ -66,7 +66,8 @@ def prune(mailbox: Mailbox, days: float, dry_run: bool, as_json: bool) -> None:
         common.write_text("\n".join(paths))
     common.remark(f"{'Would remove' if dry_run else 'Removed'} {len(paths)} files and folders.")
     if unseen:
-        ids = " ".join(one.id[:8] for one in unseen[:10])
+        unread = (naming.name_of(one, t) for one in unseen for t in one.tasks if t.is_unseen)
+        ids = " ".join(islice(unread, 20))
         common.remark(
             f"Kept {len(unseen)} with an outcome that nobody has read: mailbus wait {ids}"
         )

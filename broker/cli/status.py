@@ -5,9 +5,12 @@ import os
 import click
 import msgspec
 
-from broker.api.shell import Shell
+from broker.api.shell import LAUNCH_PATIENCE, Shell
 from broker.cli import shell as parent
+from broker.delegation import naming, protocol
+from broker.delegation.model import Delegation
 from broker.delegation.protocol import Status
+from broker.placements.place import Focus, Window
 from mailbus.cli import common
 from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox
@@ -62,21 +65,33 @@ def status(
 @click.argument("typed", metavar="ID", shell_complete=parent.complete_id)
 @common.pass_mailbox
 def open_window(mailbox: Mailbox, typed: str) -> None:
-    """Switch to a delegate's window, attaching to tmux if need be."""
-    import asyncio
+    """Switch to a delegate's window, attaching to tmux if need be.
 
-    from broker.placements.place import Window
-    from broker.placements.window import WindowPlacement
-
-    delegation = Shell(mailbox).find(typed)
+    One that is headless, or whose window has closed, goes on with its conversation in a new one.
+    """
+    shell = Shell(mailbox)
+    delegation = shell.find(typed)
     if delegation.pool:
         where = f"the node {delegation.node}" if delegation.node else "no node yet"
         raise Refused(f"{delegation.name} is on {where}. Its worker there prints the id to open.")
-    place = delegation.place
-    focus = isinstance(place, Window) and asyncio.run(WindowPlacement().focus(place, os.environ))
+    is_there = naming.has_process(delegation) or not delegation.has_session
+    if not (focus := _way_to(delegation) if is_there else None):
+        asked, caller = protocol.Open(delegation.id), parent.caller()
+        shell.ask(delegation.parent, protocol.OPEN, asked, patience=LAUNCH_PATIENCE, caller=caller)
+        focus = _way_to(shell.find(delegation.id))
     if not focus:
         raise Refused(
-            f"{delegation.name} has no window. `mailbus wait {delegation.id[:8]}` prints its "
-            "result, and `mailbus resume` reopens it."
+            f"tmux does not show a window for {delegation.name}. "
+            f"`mailbus status {delegation.id[:8]}` says how it stands."
         )
     os.execve(focus.args[0], focus.args, focus.env)
+
+
+def _way_to(delegation: Delegation) -> Focus | None:
+    import asyncio
+
+    from broker.placements.window import WindowPlacement
+
+    if not isinstance(delegation.place, Window):
+        return None
+    return asyncio.run(WindowPlacement().focus(delegation.place, os.environ))

@@ -94,6 +94,8 @@ def _description(agent: Agent) -> Iterator[str]:
         only = "every tool" if agent.tools is None else ", ".join(agent.tools) or "no tool"
         without = f", less {', '.join(agent.exclude_tools)}" if agent.exclude_tools else ""
         yield f"It may use {only}{without}."
+    if agent.terms.check:
+        yield f"Its check runs this with all of your power: {agent.terms.check}"
     for key in agent.risks:
         if key in agent.host_keys:
             yield f"It can run a program or loosen permissions by {key}: {agent.host_keys[key]}"

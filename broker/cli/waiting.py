@@ -70,7 +70,7 @@ class _Progress:
         remarks = [texts.notice(status, one) for one in status.notices]
         if status.activity == "waiting-for-person":
             remarks.append(texts.needs_person(status))
-        if status.note and status.note != texts.WAITS_FOR_A_PLACE:
+        if status.note and status.note not in texts.ROUTINE_NOTES:
             remarks.append(texts.notice(status, status.note))
         for remark in remarks:
             if remark not in self._said:

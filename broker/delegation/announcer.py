@@ -61,7 +61,10 @@ class ResultAnnouncer:
         began_at = task.attempts[0].began_at if task.attempts else task.sent_at
         took = text.duration((task.ended_at or began_at) - began_at)
         sent = f"{self._mailbox.folder}/sent"
-        path = self._mailbox.store.find(task.request_id, [sent], thorough=False) or sent
+        path = (
+            self._mailbox.store.find(delegation.first_requests(task)[-1], [sent], thorough=False)
+            or sent
+        )
         request = store.read_if_sound(path)
         hops = request.hops if request else 0  # A result adds no hop.
         if not outcome.status:
@@ -69,6 +72,6 @@ class ResultAnnouncer:
             whole = texts.closed_without_result(outcome)
             return Item(task.news, whole, headline, outcome.screen or "", hops=hops)
         whole = texts.result(outcome, request.body if request else "(no longer there)", path)
-        headline = f"{_MARKS[outcome.status]} {name} {outcome.status} after {took}"
+        headline = f"{_MARKS[outcome.status]} {name} {texts.how_it_ended(outcome)} after {took}"
         preview = text.printable((outcome.body or "")[:2000]).strip() or texts.NO_TEXT
         return Item(task.news, whole, headline, preview, hops=hops, path=outcome.envelope or "")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from broker.delegation import machine
-from broker.delegation.events import Event, Moment
+from broker.delegation.events import Closed, Event, Moment
 from broker.delegation.model import Delegation
 from broker.delegation.naming import UnknownDelegation
 from broker.delegation.records import Records
@@ -38,6 +38,8 @@ class Book:
                 self._records.unmark_open(self._parent, key)
         for delegation in sorted(found, key=lambda one: one.created_at):
             self.adopt(delegation)
+            if self._records.is_marked_closed(delegation.id):
+                self.apply(delegation.id, Closed(now()))
 
     def adopt(self, delegation: Delegation) -> None:
         """Carry out what is due for a record that is on disk already."""

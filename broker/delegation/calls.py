@@ -1,15 +1,17 @@
 """The operations of `protocol`, as one client of the broker has them: a command, or a session."""
 
+import uuid
 from collections.abc import Callable
+from functools import partial
 
 from broker.background import Tasks
 from broker.caller import Caller
 from broker.delegation import events, outcomes, protocol, texts
-from broker.delegation.book import now
 from broker.delegation.model import Delegation, Owner, Task
 from broker.delegation.protocol import Request, Status, Waited
 from broker.delegation.supervisor import Supervisor
 from broker.rpc.wire import Handler
+from mailbus import ids
 from mailbus.errors import Refused
 
 _OPENING_SECONDS = 10.0
@@ -27,6 +29,7 @@ class DelegationCalls:
         self._announcer, self._watcher = supervisor.announcer, supervisor.watcher
         self._troubles, self._changed = supervisor.troubles, supervisor.changed
         self._finish, self._is_crowded = keepalive_tasks.finish, is_crowded
+        self._comebacks = supervisor.comebacks
         self._attended: set[Request] = set()
         self._has_left = False
         self.was_turned_away = False
@@ -35,6 +38,8 @@ class DelegationCalls:
         return {
             protocol.DELEGATE.name: self.delegate,
             protocol.RESUME.name: self.resume,
+            protocol.RETRY.name: self.retry,
+            protocol.OPEN.name: self.open,
             protocol.CLOSE.name: self.close,
             protocol.CLOSABLE.name: self.closable,
             protocol.STATUS.name: self.status,
@@ -53,20 +58,47 @@ class DelegationCalls:
         caller: Caller,
         attend: bool = False,
         owner: Owner | None = None,
+        new_id: str | None = None,
     ) -> Status:
+        """A client that gives the `new_id` can safely ask again, here and for a further task."""
         taking = self._intake.delegate(
-            asked, caller, lambda r: self._attend(r, attend), owner, is_typed=False
+            _checked(new_id or str(uuid.uuid4())),
+            asked,
+            caller,
+            lambda r: self._attend(r, attend),
+            owner,
+            is_typed=False,
         )
         return await self._receipt(await self._finish(taking))
 
     async def delegate_as_typed(self, asked: protocol.Delegate, caller: Caller) -> Status:
         """For a `/delegate` line. No client of the socket can claim that a person typed."""
-        taking = self._intake.delegate(asked, caller, lambda _request: None, None, is_typed=True)
+        key = str(uuid.uuid4())
+        taking = self._intake.delegate(
+            key, asked, caller, lambda _request: None, None, is_typed=True
+        )
         return await self._receipt(await self._finish(taking))
 
-    async def resume(self, asked: protocol.Resume, caller: Caller, attend: bool = False) -> Status:
-        taking = self._intake.resume(asked, caller, lambda r: self._attend(r, attend))
+    async def resume(
+        self,
+        asked: protocol.Resume,
+        caller: Caller,
+        attend: bool = False,
+        new_id: str | None = None,
+    ) -> Status:
+        request_id, on_task = _checked(new_id or ids.new_id()), partial(self._attend, attend=attend)
+        taking = self._intake.resume(asked.id, asked.task, request_id, caller, on_task)
         return await self._receipt(await self._finish(taking))
+
+    async def retry(
+        self, asked: protocol.Retry, caller: Caller, new_id: str, attend: bool = False
+    ) -> Status:
+        on_task = partial(self._attend, attend=attend)
+        taking = self._comebacks.retry(asked, _checked(new_id), caller, on_task)
+        return await self._receipt(await self._finish(taking))
+
+    async def open(self, asked: protocol.Open, caller: Caller) -> None:
+        await self._finish(self._comebacks.open(asked.id, caller))
 
     async def take_up(self, asked: protocol.Look, caller: Caller) -> list[str]:
         return await self._finish(self._intake.take_up(caller, asked.ids))
@@ -82,9 +114,10 @@ class DelegationCalls:
         self._watcher.learn_worker(self._book.require(asked.id))
         self._watcher.scan()
         before = self._book.require(asked.id)
-        self._book.apply(asked.id, events.Closed(now()))
+        self._watcher.close(asked.id)
+        doubt = self._make_close_last(asked.id)
         await self._changed.within(_CLOSING_SECONDS, lambda: not self._is_being_ended(asked.id))
-        return texts.closed(before, self._troubles.of(asked.id))
+        return texts.closed(before, self._troubles.of(asked.id)) + doubt
 
     async def wait(self, asked: protocol.Wait, attend: bool = False) -> Waited:
         def ended() -> list[Request]:
@@ -103,6 +136,14 @@ class DelegationCalls:
     def collect(self, asked: protocol.Collect) -> None:
         request = asked.request
         self._book.apply(request.id, events.Shown(request.request_id, asked.news, asked.as_parent))
+
+    def _make_close_last(self, key: str) -> str:
+        try:
+            if key in self._book.unsaved:
+                self._records.mark_closed(key)
+        except OSError:
+            return " The disk is full, so a restart before it has room again would undo this."
+        return ""
 
     def _attend(self, request: Request, attend: bool) -> None:
         if attend and not self._has_left and request not in self._attended:
@@ -135,3 +176,9 @@ class DelegationCalls:
 
         await self._changed.within(_OPENING_SECONDS, is_decided)
         return status()
+
+
+def _checked(new_id: str) -> str:
+    if not ids.is_uuid(new_id):
+        raise Refused(f"{new_id!r:.60} is not a UUID.")
+    return new_id

@@ -2,11 +2,14 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
-from broker.delegation import events
+from broker.delegation import events, naming
 from broker.delegation.book import Book
+from broker.delegation.records import Records, Report, keeps_a_failed_window
+from broker.placements import tmux
 from broker.placements.every import Placements
-from broker.placements.place import Place, Remote
+from broker.placements.place import Place, Remote, Window
 from broker.workspace import worktree
 from mailbus import files, system
 from mailbus.errors import Disconnected
@@ -18,7 +21,10 @@ _PANE_PATIENCE = 30.0  # A dead pane is harmless, so a tmux that never answers h
 
 
 class Cleaner:
-    def __init__(self, book: Book, placements: Placements, mailbox: Mailbox) -> None:
+    def __init__(
+        self, book: Book, records: Records, placements: Placements, mailbox: Mailbox
+    ) -> None:
+        self._records = records
         self._book, self._placements, self._mailbox = book, placements, mailbox
         self._first_tries: dict[Place, float] = {}
 
@@ -37,6 +43,28 @@ class Cleaner:
                     raise
             del self._first_tries[place]
         self._book.apply(key, events.Ended(place, everything))
+
+    async def retire_failed_windows(self, keep: int) -> None:
+        """Close all but the latest few. One that a person has typed in, or looks at, is theirs."""
+        parent, untouched = self._mailbox.address, []
+        for key in self._records.failed_ids(parent):
+            delegation, report = self._book.get(key), self._records.report_of(key) or Report()
+            is_left = delegation and keeps_a_failed_window(delegation) and not report.taken_over
+            # A command's window closes by itself, unless auto-exit is off.
+            if (
+                delegation
+                and is_left
+                and (naming.has_process(delegation) or not delegation.auto_exit)
+            ):
+                untouched.append(delegation)
+            else:
+                self._records.unmark_failed(parent, key)
+        for delegation in sorted(untouched, key=lambda one: -(one.task.ended_at or 0))[keep:]:
+            with suppress(tmux.Unreachable):
+                if isinstance(place := delegation.place, Window) and not await tmux.is_watched(
+                    place
+                ):
+                    self._book.apply(delegation.id, events.Retired(place))
 
     async def tidy_worktree(self, key: str) -> None:
         if tree := self._book.require(key).worktree:

@@ -32,8 +32,9 @@ def check(delegation: Delegation, parent: Power, consent: Consent) -> None:
     verdict = _verdict(delegation, parent, consent)
     if not verdict.excess:
         return
+    who = f"{delegation.agent}, by its check," if delegation.check else delegation.agent
     problem = (
-        f"{delegation.agent} could {' and '.join(verdict.excess)} on {delegation.host}, "
+        f"{who} could {' and '.join(verdict.excess)} on {delegation.host}, "
         "which this session may not."
     )
     if verdict.trust_would_help and delegation.source:
@@ -64,4 +65,5 @@ def _standing(delegation: Delegation, env: Mapping[str, str]) -> Consent:
 
 
 def _verdict(delegation: Delegation, parent: Power, consent: Consent) -> Verdict:
-    return power.judge(delegation.power, parents_power(parent, delegation.worktree), consent)
+    its = Power() if delegation.check else delegation.power  # No host confines a check.
+    return power.judge(its, parents_power(parent, delegation.worktree), consent)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from broker.delegation.account import Account, Reason, Usage
 from broker.delegation.model import Owner, ResultStatus, Task
 from broker.placements.place import Place
 from broker.workspace.tree import Worktree
@@ -21,6 +22,7 @@ class Asked(Struct, frozen=True):
     at: Moment
     is_alive: bool = False  # The process of its place runs.
     worktree: Worktree | None = None  # As it stands for this task.
+    model: str | None = None  # In place of the one that it had.
 
 
 class Started(Struct, frozen=True):
@@ -28,6 +30,21 @@ class Started(Struct, frozen=True):
 
     place: Place
     at: Moment
+    is_probe: bool = False
+
+
+class FollowedUp(Struct, frozen=True):
+    """A follow-up has been mailed."""
+
+    mail_id: str
+    at: Moment
+    is_alive: bool = False
+
+
+class Redirected(Struct, frozen=True):
+    """What is queued is to run on another model."""
+
+    model: str
 
 
 class NeverStarted(Struct, frozen=True):
@@ -35,6 +52,7 @@ class NeverStarted(Struct, frozen=True):
 
     note: str
     at: Moment
+    reason: Reason = "never-started"
 
 
 class Replied(Struct, frozen=True):
@@ -47,6 +65,16 @@ class Replied(Struct, frozen=True):
     at: Moment
     note: str = ""
     taken_over: bool = False  # A person has made the window theirs.
+    account: Account = Account()
+
+
+class Judged(Struct, frozen=True):
+    """An answer has been put to the check and the schema. With no reason, it has passed."""
+
+    answer: str
+    at: Moment
+    reason: Reason | None = None
+    note: str = ""
 
 
 class Exited(Struct, frozen=True):
@@ -56,6 +84,8 @@ class Exited(Struct, frozen=True):
     screen: str
     at: Moment
     was_quitting: bool = False  # It had begun to exit by itself, with all its work done.
+    reason: Reason = "exit"
+    usage: Usage = Usage()
 
 
 class Overdue(Struct, frozen=True):
@@ -64,10 +94,33 @@ class Overdue(Struct, frozen=True):
     request_id: str
     note: str
     at: Moment
+    usage: Usage = Usage()
 
 
 class Closed(Struct, frozen=True):
     at: Moment
+    usage: Usage = Usage()
+
+
+class Moved(Struct, frozen=True):
+    """A person wants a delegate that works in this place to go on in a window."""
+
+    place: Place
+    at: Moment
+    usage: Usage = Usage()
+
+
+class Reopened(Struct, frozen=True):
+    """A window stands ready to show its conversation to a person, with no task."""
+
+    place: Place
+    worktree: Worktree | None = None
+
+
+class Retired(Struct, frozen=True):
+    """A place that has no task is wanted no more."""
+
+    place: Place
 
 
 class Ended(Struct, frozen=True):
@@ -98,11 +151,17 @@ class Shown(Struct, frozen=True):
 Event = (
     Asked
     | Started
+    | FollowedUp
+    | Redirected
     | NeverStarted
     | Replied
+    | Judged
     | Exited
     | Overdue
     | Closed
+    | Moved
+    | Reopened
+    | Retired
     | Ended
     | Freed
     | WorktreeTidied
@@ -112,6 +171,15 @@ Event = (
 
 class Start(Struct, frozen=True):
     """Find it a place, through the queue."""
+
+
+class SendFollowUp(Struct, frozen=True):
+    mail_id: str
+
+
+class Judge(Struct, frozen=True):
+    answer: str
+    due: float | None
 
 
 class Watch(Struct, frozen=True):
@@ -147,4 +215,15 @@ class Discard(Struct, frozen=True):
     """Remove a draft, and all that was made for it."""
 
 
-Effect = Start | Watch | WatchOwner | Enforce | End | TidyWorktree | Announce | Discard
+Effect = (
+    Start
+    | SendFollowUp
+    | Judge
+    | Watch
+    | WatchOwner
+    | Enforce
+    | End
+    | TidyWorktree
+    | Announce
+    | Discard
+)

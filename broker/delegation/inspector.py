@@ -59,7 +59,7 @@ class Inspector:
 
         stored = self._records.of_parent(self._parent, checkout)
         every = [self._book.open.get(one.id, one) for one in stored]
-        candidates = [one for one in every if one.task.state != "closed"]
+        candidates = [one for one in every if one.task.state != "closed" or one.place]
         seen = await self._placements.survey(d.place for d in candidates if d.place and not d.pool)
         marks = offspring.marks()
         return [
@@ -72,9 +72,10 @@ class Inspector:
 
     def status(self, delegation: Delegation, task: Task, *, is_unknown: bool = False) -> Status:
         live = views.LiveFacts(is_unknown)
-        if task.state == "queued":
+        if task.state == "queued" or task in delegation.needing_a_plan:
             note, stalled = self._starter.hold_up(delegation), self._starter.is_stalled(delegation)
-            live = live._replace(note=note, stalled=stalled)
+            until = self._starter.paused_until(delegation)
+            live = live._replace(note=note, stalled=stalled, paused_until=until)
         elif task.state == "running" and delegation.pool:
             said = self._placements.pool.activity(delegation.id)
             live = live._replace(activity=next((a for a in get_args(Activity) if a == said), None))

@@ -3,31 +3,28 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Collection
-from contextlib import suppress
-from functools import reduce
-from operator import and_
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
 from broker.background import Signal
 from broker.caller import Caller
-from broker.delegation import consent, events, launch, naming
-from broker.delegation.attached import Attached
+from broker.delegation import consent, events, launch, naming, texts
 from broker.delegation.book import Book, now
-from broker.delegation.launch import Plan, Planner
+from broker.delegation.launch import Draft, Plan, Planner
+from broker.delegation.mailer import TaskMailer
 from broker.delegation.model import Delegation, Limits, Owner, Task
-from broker.delegation.protocol import Delegate, Request, Resume
+from broker.delegation.plans import Plans
+from broker.delegation.protocol import TERMS_KEY, Delegate, Request
 from broker.delegation.records import Records
-from broker.delegation.spec import LAUNCH
-from broker.delegation.starter import Starter
 from broker.placements.pool import PoolPlacement
 from broker.workspace import worktree
+from broker.workspace.tree import Worktree
 from mailbus import files, hooks, presence, settings
 from mailbus.errors import MailbusError, Refused, explain
 from mailbus.mailbox import Mailbox
 
-_LISTENERS_SECONDS = 10.0
 _EXIT_NOTICED_WITHIN = 10.0
 
 # Hears of a task before it can have an outcome.
@@ -42,23 +39,29 @@ class Intake:
         book: Book,
         records: Records,
         planner: Planner,
-        starter: Starter,
+        plans: Plans,
+        mailer: TaskMailer,
         pool: PoolPlacement,
-        attached: Attached,
         changed: Signal,
     ) -> None:
         self._mailbox, self._bus, self._book, self._records = mailbox, bus, book, records
-        self._planner, self._starter, self._pool = planner, starter, pool
-        self._attached, self._changed = attached, changed
+        self._planner, self._plans, self._mailer, self._pool = planner, plans, mailer, pool
+        self._changed = changed
         self._one_at_a_time = asyncio.Lock()  # For delegations that exist already.
         self._refused: set[str] = set()
 
     def cannot_start(self, delegation: Delegation) -> bool:
         """Whether it is stalled, and its own session has failed to take it up."""
-        return delegation.id in self._refused and self._starter.is_stalled(delegation)
+        return delegation.id in self._refused and self._plans.is_stalled(delegation)
+
+    @property
+    def has_work_for_its_session(self) -> bool:
+        stalled = filter(self._plans.is_stalled, self._book.open.values())
+        return not self._one_at_a_time.locked() and any(d.id not in self._refused for d in stalled)
 
     async def delegate(
         self,
+        key: str,
         asked: Delegate,
         caller: Caller,
         on_task: OnTask,
@@ -67,36 +70,115 @@ class Intake:
         is_typed: bool,
     ) -> Request:
         naming.check_may_delegate(self._records, self._mailbox.address, caller.env)
-        draft, prompt, notices = await self._planner.draft(asked, caller, is_typed=is_typed)
+        if (known := self._book.get(key)) and known.tasks:
+            return await self.repeat(known, known.tasks[0].request_id, caller, on_task)
+        if known and not await self._has_gone(key):
+            raise Refused("An earlier try at this launch is still being cleared away. Try again.")
+        made = await self._planner.draft(
+            key, asked, caller, is_typed=is_typed, is_for_a_pool=owner is not None
+        )
         is_a_shells = not owner and not self._has_session()
+        draft = made.delegation
         draft = replace(draft, owner=owner, scope=draft.checkout if is_a_shells else "")
         limits = self._planner.limits_of(caller, draft)
-        plan = None if draft.pool else await self._planner.plan(draft, caller, limits)
         try:
             # The record comes first, so that a crash leaves nothing that nobody knows of.
             self._records.save(draft, durable=draft.worktree is not None)
+            plan = None if draft.pool else await self._planner.plan(draft, caller, limits)
+            await self._furnish(made, caller)
             if plan:
-                await self._furnish(draft, prompt, caller)
-                limits = await self._emit_launch(plan, limits)
+                limits = await self._plans.let_listeners_extend(plan, limits)
             else:
                 self._pool.offer(draft.id, draft.agent)
-            task = replace(self._send(draft, asked.task, limits, on_task), notices=notices)
+            terms = {"schema": made.schema, "budget": draft.budget}
+            extra = {TERMS_KEY: terms} if draft.pool and any(terms.values()) else {}
+            task = self._task(self._mailer.send(draft, asked.task, None, extra).id, limits)
+            on_task(Request(draft.id, task.request_id))
+            task = replace(task, notices=(*made.notices, *self._on_stalled_beside(draft)))
             self._book.apply(draft.id, events.Asked(task, now()), must_save=True)
         except (MailbusError, OSError):
             await self._discard(draft)
             raise
         if plan:
-            self._starter.supply(draft.id, plan)
+            self._plans.supply(draft.id, plan)
         return Request(draft.id, task.request_id)
 
-    async def resume(self, asked: Resume, caller: Caller, on_task: OnTask) -> Request:
+    async def resume(
+        self, key: str, text: str, request_id: str, caller: Caller, on_task: OnTask
+    ) -> Request:
         """Give a delegate a further task, reopening it if it has quit."""
-        launch.check_task(asked.task)
+        launch.check_task(text)
+        if (known := self._book.require(key)).find_task(request_id):
+            return await self.repeat(known, request_id, caller, on_task)
+        async with self.holding(key) as delegation:
+            return await self.add_task(delegation, text, request_id, caller, on_task)
+
+    async def repeat(
+        self, delegation: Delegation, request_id: str, caller: Caller, on_task: OnTask
+    ) -> Request:
+        """For a task that is on record already, as when a broker died before it could say so."""
+        on_task(request := Request(delegation.id, request_id))
+        for remark in await self.take_up(caller, [delegation.id]):
+            self._mailbox.warn(remark)
+        return request
+
+    @asynccontextmanager
+    async def holding(self, key: str) -> AsyncIterator[Delegation]:
+        """A delegation as it truly stands, kept from `prune` and from other callers."""
         async with self._one_at_a_time:
-            with self._records.locked(asked.id) as is_kept_from_prune:
-                if not is_kept_from_prune and asked.id not in self._book.open:
-                    raise naming.UnknownDelegation(asked.id)
-                return await self._resume(await self._resumable(asked.id), asked, caller, on_task)
+            with self._records.locked(key) as is_kept_from_prune:
+                if not is_kept_from_prune and key not in self._book.open:
+                    raise naming.UnknownDelegation(key)
+                yield await self._up_to_date(key)
+
+    async def add_task(
+        self,
+        delegation: Delegation,
+        text: str,
+        request_id: str,
+        caller: Caller,
+        on_task: OnTask,
+        *,
+        retry_of: tuple[str, ...] = (),
+        model: str | None = None,
+    ) -> Request:
+        """For a delegation that is being held."""
+        _check_takes_more(delegation)
+        consent.check_again(delegation, caller.power, caller.env)
+        plan: Plan | None
+        limits, tree = self._planner.limits_of(caller, delegation), None
+        if self._plans.is_stalled(delegation):
+            if not (is_parent := caller.host is not None) and not _is_in_checkout(
+                delegation, caller
+            ):
+                raise Refused(f"{delegation.name} has an earlier task. {texts.stalled(delegation)}")
+            plan, limits = await self._plan_stalled(delegation, caller, is_parent=is_parent)
+        elif delegation.queued:
+            plan, limits = None, delegation.queued[0].limits  # It will start as was first planned.
+        else:
+            planned = replace(delegation, model=model or delegation.model)
+            plan, limits, tree = await self.prepare(planned, caller, limits)
+        sent = self._mailer.send(delegation, text, request_id)
+        task = replace(self._task(sent.id, limits), retry_of=retry_of)
+        on_task(Request(delegation.id, task.request_id))
+        is_alive = naming.has_process(self._book.require(delegation.id))
+        self._book.apply(delegation.id, events.Asked(task, now(), is_alive, tree, model))
+        if plan:
+            self._plans.supply(delegation.id, plan)
+            self._plans.note(self._book.require(delegation.id))
+        return Request(delegation.id, task.request_id)
+
+    async def prepare(
+        self, delegation: Delegation, caller: Caller, limits: Limits
+    ) -> tuple[Plan, Limits, Worktree | None]:
+        """Make ready to reopen a delegate."""
+        if not delegation.worktree and not os.path.isdir(delegation.cwd):
+            raise Refused(f"The folder of {delegation.name}, {delegation.cwd}, no longer exists.")
+        plan, tree = await self._planner.plan(delegation, caller, limits), None
+        if delegation.worktree:
+            tree = await worktree.restore(delegation.worktree, caller.env)
+            os.makedirs(delegation.cwd, exist_ok=True)
+        return plan, await self._plans.let_listeners_extend(plan, limits), tree
 
     async def take_up(self, caller: Caller, wanted: Collection[str] | None = None) -> list[str]:
         """Lend an environment to the stalled queue. Returns why any wanted task stays queued.
@@ -105,84 +187,55 @@ class Intake:
         and takes up those of its own checkout.
         """
         naming.check_may_delegate(self._records, self._mailbox.address, caller.env)
-        is_parent, checkout = wanted is None, settings.checkout_of(caller.cwd)
-        remarks = []
+        is_parent, remarks = wanted is None, []
         async with self._one_at_a_time:
-            stalled = [one for one in self._book.open.values() if self._starter.is_stalled(one)]
-            is_wanted_here = any(d.id in (wanted or ()) and d.checkout == checkout for d in stalled)
-            for delegation in sorted(stalled, key=lambda one: one.queued[0].sent_at):
-                if not is_parent and not (is_wanted_here and delegation.checkout == checkout):
-                    continue
+            stalled = [one for one in self._book.open.values() if self._plans.is_stalled(one)]
+            if wanted is not None:
+                here = [one for one in stalled if _is_in_checkout(one, caller)]
+                stalled = here if any(one.id in wanted for one in here) else []
+            for delegation in sorted(stalled, key=lambda one: one.needing_a_plan[0].sent_at):
                 try:
-                    plan, _ = await self._plan_queued(delegation, caller, is_parent=is_parent)
+                    plan, _ = await self._plan_stalled(delegation, caller, is_parent=is_parent)
                 except (MailbusError, OSError) as error:
                     if is_parent:
                         self._refused.add(delegation.id)
                     if wanted is None or delegation.id in wanted:
                         remarks.append(f"{delegation.name} stays queued: {explain(error)}")
                     continue
-                if self._starter.is_stalled(self._book.get(delegation.id) or delegation):
-                    self._starter.supply(delegation.id, plan)
+                if self._plans.is_stalled(self._book.get(delegation.id) or delegation):
+                    self._plans.supply(delegation.id, plan)
         return remarks
 
-    async def _resumable(self, key: str) -> Delegation:
+    async def _up_to_date(self, key: str) -> Delegation:
         def is_up_to_date() -> bool:
             delegation = self._book.require(key)
             is_ending = delegation.to_end == "everything" or delegation.to_remove_worktree
-            return not is_ending and (naming.has_process(delegation) or not delegation.running)
+            is_as_recorded = delegation.pool or naming.has_process(delegation)
+            return not is_ending and bool(is_as_recorded or not delegation.running)
 
-        if (delegation := self._book.require(key)).pool:
-            raise Refused(f"{delegation.name} went to a pool, and takes no further task.")
         self._bus.scan()
         if not await self._changed.within(_EXIT_NOTICED_WITHIN, is_up_to_date):
-            raise Refused(f"{delegation.name} is still being ended. Try again.")
-        delegation = self._book.require(key)
-        if delegation.running and not delegation.has_session:
-            raise Refused(
-                f"{delegation.name} is a command and still runs. Wait for its result first."
-            )
-        if not delegation.worktree and not os.path.isdir(delegation.cwd):
-            raise Refused(f"The folder of {delegation.name}, {delegation.cwd}, no longer exists.")
-        return delegation
+            raise Refused(f"{self._book.require(key).name} is still being ended. Try again.")
+        return self._book.require(key)
 
-    async def _resume(
-        self, delegation: Delegation, asked: Resume, caller: Caller, on_task: OnTask
-    ) -> Request:
-        consent.check_again(delegation, caller.power, caller.env)
-        limits, tree = self._planner.limits_of(caller, delegation), None
-        if self._starter.is_stalled(delegation):
-            is_parent = caller.host is not None
-            plan, limits = await self._plan_queued(delegation, caller, is_parent=is_parent)
-        elif delegation.queued:
-            plan, limits = None, delegation.queued[0].limits  # It will start as was first planned.
-        else:
-            plan = await self._planner.plan(delegation, caller, limits)
-            if delegation.worktree:
-                tree = await worktree.restore(delegation.worktree, caller.env)
-                os.makedirs(delegation.cwd, exist_ok=True)
-            limits = await self._emit_launch(plan, limits)
-        task = self._send(delegation, asked.task, limits, on_task)
-        is_alive = naming.has_process(self._book.require(delegation.id))
-        self._book.apply(delegation.id, events.Asked(task, now(), is_alive, tree))
-        if plan:
-            self._starter.supply(delegation.id, plan)
-        return Request(delegation.id, task.request_id)
-
-    async def _plan_queued(
+    async def _plan_stalled(
         self, delegation: Delegation, caller: Caller, *, is_parent: bool
     ) -> tuple[Plan, Limits]:
-        """A plan under the limits that were stored with the tasks, or narrower ones."""
-        limits = reduce(and_, (task.limits for task in delegation.queued))
-        if is_parent:
-            limits &= self._planner.limits_of(caller, delegation)
-        elif limits.parent_only:
-            raise Refused(f"only its own session can start it. Resume {delegation.parent}.")
         await self._planner.check_can_take_up(delegation, caller)
-        plan = await self._planner.plan(delegation, caller, limits)
-        return plan, await self._emit_launch(plan, limits)
+        return await self._plans.for_waiting(delegation, caller, is_parent=is_parent)
 
-    async def _furnish(self, draft: Delegation, prompt: str, caller: Caller) -> None:
-        files.replace(self._records.path(draft.id, "prompt.md"), prompt.encode(errors="replace"))
+    def _on_stalled_beside(self, new: Delegation) -> list[str]:
+        stalled = filter(self._plans.is_stalled, self._book.open.values())
+        first = next((one for one in stalled if one.scope == new.scope), None)
+        return [f"It goes ahead of {first.name}. {texts.stalled(first)}"] if first else []
+
+    async def _furnish(self, made: Draft, caller: Caller) -> None:
+        draft = made.delegation
+        if made.schema:
+            files.replace(self._records.path(draft.id, "schema.json"), made.schema.encode())
+        if not draft.pool:
+            prompt = made.prompt.encode(errors="replace")
+            files.replace(self._records.path(draft.id, "prompt.md"), prompt)
         if draft.worktree:
             await worktree.create(draft.worktree, caller.env)
             os.makedirs(draft.cwd, exist_ok=True)
@@ -190,31 +243,29 @@ class Intake:
     async def _discard(self, draft: Delegation) -> None:
         if self._records.is_stored(draft.id):
             self._book.adopt(draft)
-            await self._changed.within(
-                _EXIT_NOTICED_WITHIN, lambda: draft.id not in self._book.open
-            )
+            await self._has_gone(draft.id)
         else:
             self._records.remove(draft)
 
-    async def _emit_launch(self, plan: Plan, limits: Limits) -> Limits:
-        """What a host's own listeners add may be a limit, and only that host can add it again."""
-        payload = plan.launch
-        self._bus.emit(LAUNCH, payload)
-        before = list(payload.args), dict(payload.env)
-        if host := self._attached.host:
-            with suppress(MailbusError, TimeoutError):  # A listener cannot cancel the launch.
-                await asyncio.wait_for(host.emit_launch(payload), _LISTENERS_SECONDS)
-        is_changed = before != (payload.args, payload.env)
-        return replace(limits, parent_only=limits.parent_only or is_changed)
+    async def _has_gone(self, key: str) -> bool:
+        return await self._changed.within(_EXIT_NOTICED_WITHIN, lambda: key not in self._book.open)
 
-    def _send(self, delegation: Delegation, text: str, limits: Limits, on_task: OnTask) -> Task:
-        send = hooks.Send(delegation.address, text, task=True)
-        self._bus.emit(hooks.SEND, send)
-        if send.envelope is None:
-            raise Refused(send.error or "Nothing provides message:send, so no task can be sent.")
-        on_task(Request(delegation.id, send.envelope.id))
-        return Task(send.envelope.id, time.time(), self._has_session(), limits)
+    def _task(self, request_id: str, limits: Limits) -> Task:
+        return Task(request_id, time.time(), self._has_session(), limits)
 
     def _has_session(self) -> bool:
         """A session counts even while it is not attached, as when its broker has just died."""
         return presence.of(self._mailbox.store, self._mailbox.address) is not None
+
+
+def _check_takes_more(delegation: Delegation) -> None:
+    if delegation.pool:
+        raise Refused(f"{delegation.name} went to a pool, and takes no further task.")
+    if not delegation.has_session and (delegation.running or delegation.being_judged):
+        raise Refused(f"{delegation.name} is a command and still runs. Wait for its result first.")
+
+
+def _is_in_checkout(delegation: Delegation, caller: Caller) -> bool:
+    """Another checkout's environment may be meant for other work. A checkout may have moved."""
+    here = settings.checkout_of(caller.cwd)
+    return delegation.checkout == here or not os.path.isdir(delegation.checkout)

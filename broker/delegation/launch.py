@@ -3,26 +3,26 @@
 import os
 import re
 import time
-import uuid
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from msgspec import structs
 
 from broker import power
-from broker.agents import choice
+from broker.agents import choice, terms
 from broker.agents.agent import Agent
 from broker.agents.roster import Found, Roster
+from broker.agents.terms import Terms
 from broker.caller import Caller
-from broker.delegation import consent, texts
-from broker.delegation.model import Delegation, Limits, Source
+from broker.delegation import consent, prompts
+from broker.delegation.model import DEFAULT_ROUNDS, Delegation, Limits, Source
 from broker.delegation.protocol import Delegate
 from broker.delegation.records import Records, Report
 from broker.delegation.spec import Hosts, Launch, LaunchSpec
 from broker.placements import tmux
 from broker.placements.place import MARK_VARIABLE, Order
 from broker.rpc import endpoint
-from broker.workspace import worktree
+from broker.workspace import shape, worktree
 from broker.workspace.tree import Worktree
 from mailbus import settings, text
 from mailbus.envelope import check_body
@@ -36,10 +36,10 @@ _LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}")
 _NOT_INHERITED = re.compile(
     "TMUX|TMUX_PANE|STY|WINDOW|WINDOWID|TERM|TERMCAP|TERM_PROGRAM.*|TERM_SESSION_ID|COLUMNS|LINES"
     "|(ITERM|KITTY|WEZTERM|ALACRITTY|GHOSTTY|ZELLIJ).*|GPG_TTY|SSH_TTY|PWD|OLDPWD|SHLVL|_"
-    "|MAILBUS_(ADDRESS|ADDRESS_FROM|PROMPT_FILE|SOCKET|MODEL|THINKING)|PI_DELEGATE_(PARENT|AUTO_EXIT)"
+    "|MAILBUS_(ADDRESS|ADDRESS_FROM|PROMPT_FILE|SCHEMA_FILE|SOCKET|MODEL|THINKING)|PI_DELEGATE_(PARENT|AUTO_EXIT)"
     f"|{MARK_VARIABLE}"
 )
-_FOR_A_POOLS_PARENT_TO_CHOOSE = ("agent", "task", "on", "label")
+_FOR_A_POOLS_PARENT_TO_CHOOSE = ("agent", "task", "on", "label", "schema", "budget")
 
 
 @dataclass
@@ -49,6 +49,8 @@ class Plan:
     launch: Launch
     order: Order
     caller: Caller
+    model: str | None
+    is_used: bool = False  # A further attempt needs one that resumes the conversation.
 
     def limit(self) -> int:
         """Read afresh, so that a change reaches tasks that are queued already."""
@@ -62,19 +64,25 @@ class Draft(NamedTuple):
     delegation: Delegation
     prompt: str = ""
     notices: tuple[str, ...] = ()
+    schema: str | None = None
 
 
 class Planner:
-    """Nothing here changes anything, and each method raises Refused with the reason."""
+    """Each method raises Refused with the reason. At most it writes in the delegation's folder."""
 
     def __init__(self, store: Store, records: Records, hosts: Hosts, parent: str) -> None:
         self._store, self._records, self._hosts, self._parent = store, records, hosts, parent
 
-    async def draft(self, asked: Delegate, caller: Caller, *, is_typed: bool) -> Draft:
-        """`is_typed` says that the person typed this launch, and no model asked for it."""
+    async def draft(
+        self, key: str, asked: Delegate, caller: Caller, *, is_typed: bool, is_for_a_pool: bool
+    ) -> Draft:
+        """`is_typed` says that the person typed this launch, and no model asked for it.
+
+        `is_for_a_pool` says that another machine's parent asked, who may only lower a budget.
+        """
         check_task(asked.task)
         _check_options(asked)
-        key = str(uuid.uuid4())
+        flags = terms.read(structs.asdict(asked))
         blank = Delegation(
             key,
             self._parent,
@@ -86,9 +94,13 @@ class Planner:
             checkout=settings.checkout_of(caller.cwd),
         )
         if asked.on:
-            return Draft(structs.replace(blank, pool=_checked_pool(asked, caller, is_typed)))
+            pool, schema = _checked_pool(asked, caller, is_typed), await _schema(flags, caller)
+            sent = structs.replace(blank, pool=pool, budget=flags.budget, has_schema=bool(schema))
+            return Draft(sent, schema=schema)
         found = Roster(self._hosts, caller).find(asked.agent)
-        agent = await self._checked_agent(found, asked, caller)
+        its = _terms(found, flags, caller, is_typed=is_typed, is_for_a_pool=is_for_a_pool)
+        agent, schema = await self._checked_agent(found, asked, caller), await _schema(its, caller)
+        fallback = [await self._other_model(agent, one, caller) for one in its.fallback or ()]
         host = self._hosts.get(agent.host)
         given = power.Consent(found.is_own, found.is_trusted, is_typed)
         limits = power.to_pass_on(caller.power, given, agent.host)
@@ -118,11 +130,18 @@ class Planner:
             host_keys=agent.host_keys,
             power=agent.power,
             deadline=asked.deadline,
+            headless=caller.settings.headless if its.headless is None else its.headless,
+            budget=its.budget,
+            fallback=tuple(one for one in dict.fromkeys(fallback) if one != agent.model),
+            retries=its.retries or 0,
+            check=its.check,
+            has_schema=bool(schema),
+            rounds=its.rounds or DEFAULT_ROUNDS,
             worktree=tree,
         )
         consent.check(delegation, caller.power, given)
-        prompt = texts.role(agent.body, delegation) if has_session else agent.body
-        return Draft(delegation, prompt, agent.notices)
+        prompt = prompts.role(agent.body, delegation, schema) if has_session else agent.body
+        return Draft(delegation, prompt, agent.notices, schema)
 
     def limits_of(self, caller: Caller, delegation: Delegation) -> Limits:
         """A parent's trust covers its own folder, and that folder in a worktree."""
@@ -131,8 +150,30 @@ class Planner:
         return Limits(caller.host if is_trusted else None)
 
     async def check_can_take_up(self, delegation: Delegation, caller: Caller) -> None:
-        """The agent is the stored one, so a file that has been edited since changes nothing."""
-        agent = Agent(
+        await self._hosts.get(delegation.host).check_credentials(self._stored(delegation), caller)
+
+    async def model_for(self, delegation: Delegation, model: str, caller: Caller) -> str:
+        """Another model to go on with, checked and in its host's own words."""
+        bare = replace(self._stored(delegation), tools=None, exclude_tools=None)
+        return await self._other_model(bare, model, caller)
+
+    def would_ask_nobody(self, delegation: Delegation, plan: Plan) -> bool:
+        """Some hosts skip their question on trust when they have no terminal. We must not."""
+        there = replace(plan.caller, cwd=delegation.cwd, env=plan.launch.env)
+        host = self._hosts.get(delegation.host)
+        return plan.order.tmux is None and host.asks_before_starting(there)
+
+    async def _other_model(self, agent: Agent, model: str, caller: Caller) -> str:
+        """A conversation cannot change its host."""
+        other = replace(agent, model=model, names_host=True)
+        try:
+            return (await choice.checked(self._hosts, other, caller)).model or model
+        except Refused as refusal:
+            raise Refused(f"{agent.name} cannot go on with {model!r:.100}: {refusal}") from None
+
+    def _stored(self, delegation: Delegation) -> Agent:
+        """The agent as it was launched, so that a file edited since then changes nothing."""
+        return Agent(
             delegation.agent,
             self._records.path(delegation.id, "prompt.md"),
             body="",
@@ -144,7 +185,6 @@ class Planner:
             command=delegation.command,
             host_keys=delegation.host_keys,
         )
-        await self._hosts.get(delegation.host).check_credentials(agent, caller)
 
     async def plan(self, delegation: Delegation, caller: Caller, limits: Limits) -> Plan:
         """How to start a delegate, or to reopen one that has quit."""
@@ -154,15 +194,11 @@ class Planner:
             for name, value in caller.env.items()
             if not _NOT_INHERITED.fullmatch(name) and name not in identity
         }
-        if program := caller.which("tmux"):
-            target = await tmux.locate(program, caller.env, inherited)
-        elif host.has_session:
-            raise Refused(f"A {host.name} delegate needs tmux 3.0 or later, which is not on PATH.")
-        else:
-            target = None
+        program = None if delegation.headless else caller.which("tmux")
+        target = await tmux.locate(program, caller.env, inherited) if program else None
         report = self._records.report_of(delegation.id) or Report()
         prompt_file = self._records.path(delegation.id, "prompt.md")
-        spec = LaunchSpec(delegation, prompt_file, limits, report.session_file)
+        spec = LaunchSpec(delegation, prompt_file, limits, report.session_file, headless=not target)
         args, own_env = host.command(spec, caller)
         env = inherited | own_env
         env |= {
@@ -174,12 +210,14 @@ class Planner:
             "MAILBUS_PROMPT_FILE": prompt_file,
             MARK_VARIABLE: delegation.id,
         }
+        if delegation.has_schema:
+            env["MAILBUS_SCHEMA_FILE"] = self._records.path(delegation.id, "schema.json")
         if host.has_session:
             env["MAILBUS_SOCKET"] = endpoint.socket_path(self._store, delegation.id)
         log = self._records.path(delegation.id, "screen.log")
         command = self.first_command(delegation)
         order = Order(delegation.id, delegation.name, command, delegation.cwd, log, target)
-        return Plan(Launch(delegation.agent, args, env), order, caller)
+        return Plan(Launch(delegation.agent, args, env), order, caller, delegation.model)
 
     def first_command(self, delegation: Delegation) -> list[str]:
         socket = endpoint.socket_path(self._store, self._parent)
@@ -224,6 +262,32 @@ class Planner:
         return await worktree.plan(branch, path, replace(caller, cwd=folder))
 
 
+def _terms(
+    found: Found, flags: Terms, caller: Caller, *, is_typed: bool, is_for_a_pool: bool
+) -> Terms:
+    """The flags over the file's keys."""
+    own = found.agent.terms
+    if flags.check and caller.power.is_limited and not is_typed:
+        raise Refused(
+            "This session has limits that a check would not keep to. Put `check` in the agent's "
+            "file for the person to trust, or ask them to type /delegate."
+        )
+    if own.schema and not (terms.is_inline(own.schema) or found.is_own or found.is_trusted):
+        top = settings.checkout_of(os.path.dirname(found.agent.path))
+        if not power.is_inside(os.path.realpath(caller.path(own.schema)), top):
+            raise Refused(f"{found.agent.path} is a project's, and its schema is outside {top}.")
+    if is_for_a_pool and own.budget and flags.budget:
+        flags = structs.replace(flags, budget=min(own.budget, flags.budget))
+    return flags.over(own)
+
+
+async def _schema(its: Terms, caller: Caller) -> str | None:
+    if not its.schema:
+        return None
+    given = its.schema.strip() if terms.is_inline(its.schema) else caller.path(its.schema)
+    return await shape.load(given, caller.cwd)
+
+
 def check_task(task: str) -> None:
     if not check_body(task).strip():
         raise Refused("The task is empty. Say what the delegate is to do.")
@@ -245,7 +309,9 @@ def _checked_pool(asked: Delegate, caller: Caller, is_typed: bool) -> str:
     for name, value in structs.asdict(asked).items():
         is_so_anyway = value in (None, "") or (name == "auto_exit" and value)
         if name not in _FOR_A_POOLS_PARENT_TO_CHOOSE and not is_so_anyway:
-            raise Refused(f"A pool takes only an agent, a task and a label. Leave out {name}.")
+            raise Refused(
+                f"Of the options, a pool takes only label, schema and budget. Leave out {name}."
+            )
     if caller.power.is_limited and not is_typed:
         raise Refused(
             "This session has limits that a pool cannot apply, so its delegates work on this "

@@ -1,7 +1,11 @@
 """From each stored version of a delegation's record to the next."""
 
+import time
+
 from mailbus import settings
 from mailbus.records import Fields
+
+_MONTH = 30 * 86400
 
 
 def from_version_1(old: Fields) -> Fields:
@@ -34,10 +38,12 @@ def _task(old: Fields, place: Fields | None, model: str | None) -> Fields:
     attempt = {"place": place, "began_at": old["launched_at"], "model": model, "ended_at": ended_at}
     ending = {key: old[key] for key in ("status", "envelope", "note")} | {"at": ended_at}
     news = f"{'result' if old['status'] else 'gone'}/{old['request_id']}"
+    # A shell's reading was not stored. Version 1 pruned a result after a month, read or not.
+    counts_as_seen = has_ending and not old["announce"] and (ended_at or 0) < time.time() - _MONTH
     return old | {
         "limits": {"parent_only": old["announce"]},  # A session's limits were not stored.
         "attempts": [attempt] if place and old["launched_at"] is not None else [],
         "ending": ending if has_ending else None,
         "closed_at": ended_at if old["closed"] else None,
-        "seen": news if has_ending and not old["announce"] else "",  # Nor was a shell's reading.
+        "seen": news if counts_as_seen else "",
     }

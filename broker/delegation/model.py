@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from broker.delegation.account import Reason, Usage
 from broker.placements.place import Place, Remote
 from broker.power import Power
 from broker.workspace.tree import Worktree
@@ -13,6 +14,12 @@ from mailbus.relay.names import pool_node
 State = Literal["queued", "running", "done", "closed-without-result", "closed", "unknown"]
 Activity = Literal["starting", "working", "idle", "waiting-for-person"]
 ResultStatus = Literal["done", "stopped", "failed"]
+# Why a task is tried again: a refused answer; `--retries`; `--fallback`; a usage limit that had not
+# lifted after all; or a person who has moved it into a window.
+Cause = Literal["round", "retry", "fallback", "probe", "moved"]
+
+DEFAULT_ROUNDS = 3
+_FAILED = ("done", "failed")
 
 
 class Limits(Struct, frozen=True):
@@ -38,6 +45,22 @@ class Attempt(Struct, frozen=True):
     due: float | None = None  # Its deadline, on the monotonic clock, which nobody can set back.
     joined: bool = False  # It was given to a delegate that was running already.
     ended_at: float | None = None
+    follows: int = 0  # How many of its task's follow-ups came before it.
+    is_probe: bool = False  # It went first, to see whether a usage limit has lifted.
+    answer: str | None = None  # A reply that says `done`, and is one only once it has been judged.
+    reason: Reason | None = None
+    usage: Usage = Usage()
+    remote_retries: int = 0  # The further attempts that a pool's worker made within this one.
+
+
+class FollowUp(Struct, frozen=True):
+    """Further mail for a task whose attempt has ended with no outcome."""
+
+    mail_id: str
+    cause: Cause
+    note: str = ""  # What was wrong with its answer.
+    not_before: float = 0.0
+    is_sent: bool = False
 
 
 class Ending(Struct, frozen=True):
@@ -46,7 +69,8 @@ class Ending(Struct, frozen=True):
     at: float
     status: ResultStatus | None = None
     envelope: str | None = None  # The reply. A failure that mailbus itself declares has none.
-    note: str = ""  # Why there is no reply, or the last lines of the delegate's screen.
+    note: str = ""  # Why mailbus declares it failed, or the last lines of the delegate's screen.
+    reason: Reason | None = None
 
 
 class Task(Struct, frozen=True):
@@ -57,7 +81,9 @@ class Task(Struct, frozen=True):
     announce: bool  # A session asked, and its conversation is to be told.
     limits: Limits = Limits()
     notices: tuple[str, ...] = ()  # For the person, on how it was launched.
+    retry_of: tuple[str, ...] = ()  # The requests that it takes the place of, if `retry` made it.
     attempts: tuple[Attempt, ...] = ()
+    follow_ups: tuple[FollowUp, ...] = ()
     ending: Ending | None = None
     closed_at: float | None = None
     told: str = ""  # The `news` that its parent has had.
@@ -82,6 +108,35 @@ class Task(Struct, frozen=True):
     @property
     def status(self) -> ResultStatus | None:
         return self.ending.status if self.ending else None
+
+    @property
+    def mail_ids(self) -> list[str]:
+        return [self.request_id, *(one.mail_id for one in self.follow_ups)]
+
+    @property
+    def mail_id(self) -> str:
+        """The mail whose reply is awaited."""
+        return self.follow_ups[-1].mail_id if self.follow_ups else self.request_id
+
+    @property
+    def is_being_judged(self) -> bool:
+        return self.state == "running" and self.attempts[-1].answer is not None
+
+    @property
+    def can_be_retried(self) -> bool:
+        return self.state == "closed-without-result" or (self.state, self.status) == _FAILED
+
+    @property
+    def usage(self) -> Usage:
+        """Of the attempts that have ended."""
+        return sum((attempt.usage for attempt in self.attempts), Usage())
+
+    @property
+    def attempt_count(self) -> int:
+        """A further round belongs to its attempt, and so does a move to a window."""
+        causes = [None, *(one.cause for one in self.follow_ups)]
+        counted = {a.follows for a in self.attempts if causes[a.follows] not in ("round", "moved")}
+        return len(counted) + sum(attempt.remote_retries for attempt in self.attempts)
 
     @property
     def is_withdrawn(self) -> bool:
@@ -142,6 +197,13 @@ class Delegation(Struct, frozen=True):
     host_keys: dict[str, Any] = {}
     power: Power = Power()  # What its host holds it to, at every launch.
     deadline: float | None = None
+    headless: bool = False
+    budget: int | None = None
+    fallback: tuple[str, ...] = ()  # The models that it has yet to go on to.
+    retries: int = 0
+    check: str | None = None
+    has_schema: bool = False
+    rounds: int = DEFAULT_ROUNDS
     worktree: Worktree | None = None
     pool: str | None = None
     owner: Owner | None = None
@@ -159,13 +221,52 @@ class Delegation(Struct, frozen=True):
     def find_task(self, request_id: str) -> Task | None:
         return next((task for task in self.tasks if task.request_id == request_id), None)
 
+    def awaiting(self, mail_id: str) -> Task | None:
+        """The task that this mail stands for now."""
+        return next((task for task in reversed(self.tasks) if task.mail_id == mail_id), None)
+
+    @property
+    def superseded(self) -> set[str]:
+        """The mail that a follow-up or a retry has taken the place of."""
+        earlier = {one for task in self.tasks for one in task.mail_ids[:-1]}
+        retried = {one for task in self.tasks for one in task.retry_of}
+        return earlier | {task.mail_id for task in self.tasks if task.request_id in retried}
+
+    def first_requests(self, task: Task) -> list[str]:
+        """The mail that has a task as it was given, before any retry."""
+        wanted = [task.request_id]
+        for one in reversed(self.tasks):
+            if one.retry_of and one.request_id in wanted:
+                at = wanted.index(one.request_id)
+                wanted[at : at + 1] = one.retry_of
+        return wanted
+
+    def ended_with(self, task: Task) -> list[Task]:
+        """The tasks that share its outcome, as when one was steered into another's run."""
+        return [one for one in self.tasks if one.ending and one.ending == task.ending]
+
     @property
     def queued(self) -> list[Task]:
         return [task for task in self.tasks if task.state == "queued"]
 
     @property
     def running(self) -> list[Task]:
-        return [task for task in self.tasks if task.state == "running"]
+        """The tasks that its delegate has yet to answer."""
+        return [t for t in self.tasks if t.state == "running" and not t.is_being_judged]
+
+    @property
+    def being_judged(self) -> list[Task]:
+        return [task for task in self.tasks if task.is_being_judged]
+
+    @property
+    def needing_a_plan(self) -> list[Task]:
+        """The tasks that cannot go on without a caller's environment."""
+        return [] if self.pool else [*self.queued, *(self.being_judged if self.check else ())]
+
+    @property
+    def has_conditions(self) -> bool:
+        """Whether its answers are judged."""
+        return bool(self.check or self.has_schema)
 
     @property
     def unfinished(self) -> list[Task]:

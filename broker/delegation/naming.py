@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from broker.delegation.model import Delegation
+from broker.delegation.model import Delegation, Task
 from broker.delegation.records import Records
 from broker.placements.place import Process, Window
 from mailbus import system
@@ -39,6 +39,25 @@ def find(
     if matches:
         raise Refused(f"{typed!r} could be {' or '.join(one.id for one in matches)}. Use the id.")
     raise UnknownDelegation(typed)
+
+
+def find_task(
+    records: Records, typed: str, parent: str, checkout: str | None
+) -> tuple[Delegation, Task]:
+    """A delegation's latest task, or with `#N` after its name or id, its Nth."""
+    name, _, number = typed.strip().rpartition("#")
+    if not (name and number.isdecimal() and len(number) < 9):
+        return (found := find(records, typed, parent, checkout)), found.task
+    found = find(records, name, parent, checkout)
+    if not 1 <= int(number) <= len(found.tasks):
+        raise Refused(f"{found.name} has no task {number}. It has had {len(found.tasks)}.")
+    return found, found.tasks[int(number) - 1]
+
+
+def name_of(delegation: Delegation, task: Task) -> str:
+    """What `find_task` knows it by."""
+    number = f"#{delegation.tasks.index(task) + 1}" if task != delegation.task else ""
+    return delegation.id[:8] + number
 
 
 def check_may_delegate(records: Records, address: str, env: Mapping[str, str]) -> None:

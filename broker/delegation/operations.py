@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from msgspec import Struct
 
-from broker.agents import choice, menu, roster
+from broker.agents import choice, menu, roster, terms
 from broker.agents.agent import Agent
 from broker.agents.trust import NeedsTrust
 from broker.caller import Caller
@@ -54,7 +54,7 @@ class DelegationOperations:
             Tool(
                 "delegate",
                 description.text,
-                parameters_of(protocol.Delegate),
+                [one for one in parameters_of(protocol.Delegate) if one.for_models],
                 self._delegate,
             ),
             Tool(
@@ -114,6 +114,8 @@ class DelegationOperations:
         return menu.search(query, self._launchable(self._listing()))
 
     async def _delegate(self, **asked: Any) -> str:
+        if asked["schema"] and not terms.is_inline(asked["schema"]):
+            raise Refused("Give the schema itself, as a JSON object.")
         caller = await self._host.caller()
         return await self._for_the_model(self._calls.delegate(protocol.Delegate(**asked), caller))
 

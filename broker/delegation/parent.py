@@ -24,8 +24,8 @@ class ParentSide:
     async def attach(self, conversation: Conversation, host: ParentHost) -> None:
         self._attached.conversation, self._attached.host = conversation, host
         self._person.session_changed(for_another=False)
-        if any(one.queued and not one.pool for one in self._book.open.values()):
-            self._keepalive_tasks.start(self._take_up_queue(host))
+        if any(one.needing_a_plan for one in self._book.open.values()):
+            self._supervisor.take_up_queue()
         await self._announcer.announce_all()
 
     def detach(self, *, for_another_session: bool) -> None:
@@ -54,7 +54,6 @@ class ParentSide:
         names = [one.name for one in self._book.open.values() if one.tasks]
         return texts.farewell(names, self._mailbox.address) if names else ""
 
-    async def _take_up_queue(self, host: ParentHost) -> None:
-        for remark in await self._intake.take_up(await host.caller()):
-            host.notify(remark, "warning")
-        self._supervisor.look()
+    async def leave_no_windows(self) -> None:
+        """For a parent that nobody watches, and that exits once it has its results."""
+        await self._supervisor.retire_failed_windows(keep=0)

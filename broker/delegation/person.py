@@ -17,6 +17,7 @@ class PersonNotices:
         self._said: dict[str, set[object]] = {}  # By delegation.
         self._moved_on: presence.Presence | None = None
         self._heard_of: set[str] = set()
+        self._pauses: dict[str | None, float] = {}  # The last one told of, by model.
 
     @property
     def has_moved_on(self) -> bool:
@@ -40,6 +41,9 @@ class PersonNotices:
         lines: dict[object, str] = {one: texts.notice(status, one) for one in status.notices}
         if status.activity == "waiting-for-person":
             lines[status.since] = texts.needs_person(status)
+        if status.paused_until and self._pauses.get(status.model) != status.paused_until:
+            self._pauses[status.model] = status.paused_until
+            lines[status.paused_until] = texts.notice(status, status.note or "")
         said = self._said.setdefault(status.id, set())
         for key, line in lines.items():
             if key not in said:

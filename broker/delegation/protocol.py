@@ -6,20 +6,28 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from msgspec import Struct
 
+from broker.delegation.account import Reason, Usage
 from broker.delegation.model import Activity, ResultStatus, State
 from mailbus.tools import About, Parameter, parameters_of
+
+TERMS_KEY = "terms"  # On a pool's task: the schema and the budget that its parent asks for.
 
 Asked = TypeVar("Asked", bound=Struct)
 Answer = TypeVar("Answer")
 
 
 class Operation(Generic[Asked, Answer]):
-    """One that `repeats` is harmless to ask again, so a client follows a broker to the next."""
+    """Each is harmless to ask again, so a client follows a killed broker to the next.
 
-    def __init__(
-        self, name: str, asked: type[Asked], answer: type[Answer], *, repeats: bool = True
-    ) -> None:
-        self.name, self.asked, self.answer, self.repeats = name, asked, answer, repeats
+    For one that gives a task, that holds because the client chooses the new id.
+    """
+
+    def __init__(self, name: str, asked: type[Asked], answer: type[Answer]) -> None:
+        self.name, self.asked, self.answer = name, asked, answer
+
+
+def _for_people(help: str, placeholder: str = "", is_list: bool = False) -> About:
+    return About(help, placeholder, for_models=False, is_list=is_list)
 
 
 class Delegate(Struct, frozen=True):
@@ -35,11 +43,31 @@ class Delegate(Struct, frozen=True):
     ] = None
     deadline: Annotated[float | None, About("Stop it after this many seconds", "SECONDS")] = None
     on: Annotated[str | None, About("Pool of other machines to run it on", "POOL")] = None
+    schema: Annotated[str | None, About("JSON Schema that its answer must fit", "FILE")] = None
+    check: Annotated[
+        str | None, _for_people("Shell command that must pass before it is done", "COMMAND")
+    ] = None
+    rounds: Annotated[int | None, _for_people("Tries at the check and the schema (3)", "N")] = None
+    retries: Annotated[int | None, _for_people("Tries after a failure that may pass", "N")] = None
+    fallback: Annotated[
+        str | None, _for_people("Model to go on with after a limit or an outage", "MODEL", True)
+    ] = None
+    budget: Annotated[int | None, _for_people("Stop it after this many tokens", "TOKENS")] = None
+    headless: Annotated[bool | None, _for_people("Run with no window")] = None
 
 
 class Resume(Struct, frozen=True):
     id: str
     task: str
+
+
+class Retry(Struct, frozen=True):
+    id: str
+    model: str | None = None
+
+
+class Open(Struct, frozen=True):
+    id: str
 
 
 class Close(Struct, frozen=True):
@@ -108,6 +136,28 @@ class Status(Struct, frozen=True):
     stalled: bool  # It is queued, and its broker has no environment to start it with.
     question: Question | None
     notices: list[str]  # For the person, and for no model.
+    reason: Reason | None
+    usage: Usage
+    attempts: int
+    paused_until: float | None
+    headless: bool
+    budget: int | None
+    fallback: tuple[str, ...]
+    retries: int
+    check: str | None
+    schema: str | None  # The path of our copy.
+    rounds: int
+
+    @property
+    def has_failed(self) -> bool:
+        return self.state == "closed-without-result" or (self.state, self.status) == (
+            "done",
+            "failed",
+        )
+
+    @property
+    def wants_a_retry(self) -> bool:
+        return self.has_failed or self.stalled or self.paused_until is not None
 
 
 class Outcome(Status, frozen=True):
@@ -115,6 +165,8 @@ class Outcome(Status, frozen=True):
     screen: str | None
     stays: bool
     changes: str | None
+    data: Any
+    shared_with: list[str]  # The other requests that this one answer is for.
 
 
 class Waited(Struct, frozen=True):
@@ -126,8 +178,10 @@ class Waited(Struct, frozen=True):
     is_crowded: bool = False  # The broker is short of descriptors, so hang up and come back.
 
 
-DELEGATE = Operation("delegate", Delegate, Status, repeats=False)
-RESUME = Operation("resume", Resume, Status, repeats=False)
+DELEGATE = Operation("delegate", Delegate, Status)
+RESUME = Operation("resume", Resume, Status)
+RETRY = Operation("retry", Retry, Status)
+OPEN: Operation[Open, Any] = Operation("open", Open, object)
 CLOSE = Operation("close", Close, str)
 CLOSABLE = Operation("closable", Closable, list[str])
 STATUS = Operation("status", Look, list[Status])

@@ -48,8 +48,8 @@ def _can_lose_worktree(delegation: Delegation, dry_run: bool) -> bool:
 
 
 def _remove(store: Store, records: Records, delegation: Delegation) -> None:
-    for task in delegation.tasks:
-        Holds(store, delegation.parent).forget(task.request_id)
+    for mail_id in (one for task in delegation.tasks for one in task.mail_ids):
+        Holds(store, delegation.parent).forget(mail_id)
     if delegation.worktree:
         worktree.forget_work(delegation.worktree)
     Offers(store).remove(delegation.id)

@@ -1,7 +1,7 @@
 """Whose turn it is to start. Each checkout of a shell, and each session, has a line of its own."""
 
 import asyncio
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from broker.background import Signal
 from broker.delegation.model import Delegation
 
+_Waiter = tuple[asyncio.Event, Callable[[], int]]  # What grants its turn, and its limit.
+
 
 @dataclass
 class _Line:
-    waiting: dict[str, tuple[asyncio.Event, Callable[[], int]]] = field(default_factory=dict)
+    waiting: OrderedDict[str, _Waiter] = field(default_factory=OrderedDict)
     opening: set[str] = field(default_factory=set)
     running: set[str] = field(default_factory=set)
 
@@ -28,7 +30,7 @@ class Queue:
     def note(self, delegation: Delegation) -> None:
         """A record has changed, which may have taken a place or freed one."""
         line = self._lines[delegation.scope]
-        if delegation.running and not delegation.pool:
+        if (delegation.running or delegation.being_judged) and not delegation.pool:
             line.running.add(delegation.id)
         elif delegation.id in line.running:
             line.running.remove(delegation.id)
@@ -44,6 +46,8 @@ class Queue:
         """Wait for a free place, and hold it for the length of the block."""
         line, granted = self._lines[delegation.scope], asyncio.Event()
         line.waiting[delegation.id] = granted, limit
+        if delegation.queued[0].follow_ups:  # It has waited its turn once already.
+            line.waiting.move_to_end(delegation.id, last=False)
         try:
             _advance(line)
             self._changed.fire()

@@ -2,9 +2,10 @@
 
 .mailbus/delegations/<id>/delegation.json      written by the parent's broker
                           activity.json        written by the delegate
-                          prompt.md
+                          prompt.md, schema.json
 .mailbus/parents/<address>/all/<ms>-<id>[.<scope's digest>]   empty files, as an index
                            open/<id>                          those with an effect that is due
+                           failed/<id>                        those that failed and keep a window
 """
 
 import fcntl
@@ -19,7 +20,9 @@ import msgspec
 from msgspec import Struct
 
 from broker.delegation import machine, migrations
+from broker.delegation.account import Usage
 from broker.delegation.model import Activity, Delegation
+from broker.placements.place import Window
 from mailbus import files, ids
 from mailbus.errors import Refused, explain
 from mailbus.inbox import Warn
@@ -31,6 +34,7 @@ RECENT = 20
 _FILE = "delegation.json"
 # A delegate that began under version 1 goes on reading its own file, so that is never rewritten.
 _VERSION_1_FILE = "record.json"
+_CLOSED = "closed"
 
 
 class Notice(Struct, frozen=True):
@@ -49,6 +53,7 @@ class Report(Struct):
     taken_over: bool = False
     exiting: bool = False
     notices: tuple[Notice, ...] = ()
+    usage: Usage = Usage()  # Since its last result.
 
     def add_notice(self, text: str) -> None:
         self.notices = (*self.notices[-4:], Notice(time.time(), text))
@@ -106,6 +111,9 @@ class Records:
             _create_mark(open_mark)
         fields = msgspec.to_builtins(delegation)
         _DELEGATION.write(self.path(delegation.id, _FILE), fields, durable=durable)
+        files.remove(self.path(delegation.id, _CLOSED))
+        if keeps_a_failed_window(delegation):
+            _create_mark(self._failed_mark(delegation.parent, delegation.id))
         if not is_open:
             files.remove(open_mark)
             files.remove(self.path(delegation.id, _VERSION_1_FILE))
@@ -114,8 +122,24 @@ class Records:
         for name in (_VERSION_1_FILE, _FILE):
             files.remove(self.path(delegation.id, name))
         files.remove_tree(self.path(delegation.id))
-        for mark in self._marks(delegation):
+        for mark in (*self._marks(delegation), self._failed_mark(delegation.parent, delegation.id)):
             files.remove(mark)
+
+    def mark_closed(self, delegation_id: str) -> None:
+        """For a close that cannot be saved. A full disk usually has room for an empty file."""
+        _create_mark(self.path(delegation_id, _CLOSED))
+
+    def is_marked_closed(self, delegation_id: str) -> bool:
+        return os.path.exists(self.path(delegation_id, _CLOSED))
+
+    def failed_ids(self, parent: str) -> list[str]:
+        return files.names_in(self._store.own("parents", parent, "failed"))
+
+    def unmark_failed(self, parent: str, delegation_id: str) -> None:
+        files.remove(self._failed_mark(parent, delegation_id))
+
+    def _failed_mark(self, parent: str, delegation_id: str) -> str:
+        return self._store.own("parents", parent, "failed", delegation_id)
 
     def unmark_open(self, parent: str, delegation_id: str) -> None:
         files.remove(self._store.own("parents", parent, "open", delegation_id))
@@ -175,6 +199,13 @@ class Records:
         unscoped = f"{folder}/all/{int(delegation.created_at * 1000):015d}-{delegation.id}"
         scoped = f"{unscoped}.{_digest(delegation.scope)}" if delegation.scope else unscoped
         return f"{folder}/open/{delegation.id}", scoped, unscoped
+
+
+def keeps_a_failed_window(delegation: Delegation) -> bool:
+    is_left = isinstance(delegation.place, Window) and not (
+        delegation.to_end or delegation.unfinished
+    )
+    return is_left and delegation.task.can_be_retried
 
 
 def _digest(scope: str) -> str:

@@ -75,4 +75,6 @@ def _read_head(line: str) -> tuple[dict[str, Any], str]:
             raise Refused(f"{name} needs a value: {name} {_VALUED[name].placeholder}")
         if word is None:
             return arguments, ""
-        arguments[key], at = word[word.lastindex or 0], word.end()
+        value, at = word[word.lastindex or 0], word.end()
+        is_further_item = key in arguments and _VALUED[name].is_list
+        arguments[key] = f"{arguments[key]},{value}" if is_further_item else value

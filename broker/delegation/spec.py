@@ -18,6 +18,7 @@ class LaunchSpec(NamedTuple):
     prompt_file: str
     limits: Limits  # These bind the delegate, whichever caller supplies its environment.
     session_file: str | None  # Its conversation so far, if it has run before.
+    headless: bool = False  # It has no terminal, and nobody to ask.
 
 
 class Launch:

@@ -7,17 +7,22 @@ from typing import assert_never
 from broker.background import Signal, Tasks
 from broker.delegation import events, machine
 from broker.delegation.announcer import ResultAnnouncer
-from broker.delegation.attached import Attached
+from broker.delegation.attached import Attached, ParentHost
 from broker.delegation.book import Book
 from broker.delegation.cleaner import Cleaner
+from broker.delegation.comebacks import Comebacks
 from broker.delegation.effect_runner import EffectRunner, Troubles
 from broker.delegation.inspector import Inspector
 from broker.delegation.intake import Intake
+from broker.delegation.judge import AnswerJudge
 from broker.delegation.launch import Planner
+from broker.delegation.mailer import TaskMailer
 from broker.delegation.model import Delegation
+from broker.delegation.pauses import Pauses
 from broker.delegation.person import PersonNotices
+from broker.delegation.plans import Plans
 from broker.delegation.protocol import Request
-from broker.delegation.records import Records
+from broker.delegation.records import Records, keeps_a_failed_window
 from broker.delegation.spec import Hosts
 from broker.delegation.starter import Starter
 from broker.delegation.watcher import Watcher
@@ -29,6 +34,7 @@ from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox
 
 _LOOK_EVERY = 2.0
+_FAILED_WINDOWS = 4
 
 
 class Supervisor:
@@ -45,13 +51,20 @@ class Supervisor:
         self.launchers = Launchers(changed)
         placements = Placements(store, self.launchers)
         self._planner = planner = Planner(store, records, hosts, parent)
+        self._plans, pauses = Plans(planner, bus, attached), Pauses(mailbox)
+        plans, troubles = self._plans, self.troubles
         self._starter = starter = Starter(
-            book, records, planner, placements, self.launchers, self.troubles, changed
+            book, records, planner, plans, pauses, placements, self.launchers, troubles, changed
         )
-        self._cleaner = Cleaner(book, placements, mailbox)
-        self.watcher = Watcher(book, records, placements, bus)
+        self._mailer = mailer = TaskMailer(mailbox, bus, book, records)
+        self._judge = AnswerJudge(book, records, plans)
+        self._cleaner = Cleaner(book, records, placements, mailbox)
+        self.watcher = Watcher(mailbox, bus, book, records, placements, pauses)
         self.intake = Intake(
-            mailbox, bus, book, records, planner, starter, placements.pool, attached, changed
+            mailbox, bus, book, records, planner, plans, mailer, placements.pool, changed
+        )
+        self.comebacks = Comebacks(
+            book, records, planner, plans, pauses, mailer, self.intake, starter, changed
         )
         self.inspector = Inspector(
             mailbox, book, records, placements, starter, self.watcher, changed
@@ -59,11 +72,12 @@ class Supervisor:
         self.announcer = ResultAnnouncer(mailbox, book, records, attached)
         self.person = PersonNotices(mailbox, attached)
         self._effects = EffectRunner(self._perform, self.troubles, Tasks(warn))
+        self._side_tasks = Tasks(warn, on_change)
         self._next_look: asyncio.TimerHandle | None = None
 
     @property
     def needs_a_broker(self) -> bool:
-        if self.book.unsaved or self._starter.holds_plans:
+        if self.book.unsaved or self._plans or self._side_tasks:
             return True
         return any(
             self._cannot_wait(delegation, effect)
@@ -75,11 +89,29 @@ class Supervisor:
         """See to what gives no event: a disk with room again, a new limit, a delegate's report."""
         self.book.save_missing()
         self._starter.advance()
-        for delegation in list(self.book.open.values()) if self.attached.host else ():
-            for task in delegation.running[-1:]:
-                self.person.pass_on(self.inspector.status(delegation, task))
+        for delegation in list(self.book.open.values()):
+            self._starter.follow_probe(delegation)
+            for task in delegation.unfinished[-1:] if self.attached.host else ():
+                if delegation.running or self._starter.paused_until(delegation):
+                    self.person.pass_on(self.inspector.status(delegation, task))
+        if self.intake.has_work_for_its_session:
+            self.take_up_queue()
         self.changed.fire()
         self._on_change()
+
+    def take_up_queue(self) -> None:
+        """Have the parent's session, if it is there, lend its environment to what is stalled."""
+
+        async def take_up(host: ParentHost) -> None:
+            for remark in await self.intake.take_up(await host.caller()):
+                host.notify(remark, "warning")
+            self.changed.fire()
+
+        if self.attached.host:
+            self._side_tasks.start(take_up(self.attached.host))
+
+    async def retire_failed_windows(self, keep: int = _FAILED_WINDOWS) -> None:
+        await self._cleaner.retire_failed_windows(keep)
 
     async def hand_over(self, pid: int, finished: str, *, has_room: bool) -> str:
         """Give a process its plan. One that has finished a delegation may serve another."""
@@ -100,6 +132,8 @@ class Supervisor:
         match effect:
             case events.Start():
                 return bool(delegation.pool) and self.person.has_moved_on
+            case events.Judge():
+                return not self._plans.is_stalled(delegation)
             case events.Announce(request_id):
                 return self.person.has_moved_on and not self.person.has_heard_of(request_id)
             case events.Watch():
@@ -112,6 +146,10 @@ class Supervisor:
         match effect:
             case events.Start():
                 await self._starter.start(key)
+            case events.SendFollowUp(mail_id):
+                self._mailer.send_follow_up(key, mail_id)
+            case events.Judge(answer, due):
+                await self._judge.judge(key, answer, due)
             case events.Watch(place):
                 await self.watcher.watch(key, place)
             case events.WatchOwner(owner):
@@ -142,6 +180,8 @@ class Supervisor:
     def _stepped(self, step: machine.Step) -> None:
         self._starter.note(step.record)
         self._effects.follow(step.record.id, step.effects)
+        if keeps_a_failed_window(step.record):
+            self._side_tasks.start(self.retire_failed_windows())
         if not step.effects:
             self.person.forget(step.record.id)
         self._look_later()

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import time
 from collections.abc import Sequence
 
 from broker.agents import menu
@@ -9,43 +10,19 @@ from broker.agents.agent import Agent
 from broker.delegation.model import Delegation
 from broker.delegation.protocol import Outcome, Status
 from mailbus import text
-from mailbus.envelope import MAX_BODY, Envelope
+from mailbus.envelope import MAX_BODY
 from mailbus.errors import Refused, suggest
 
 NEVER_STARTED = "The task never started: {}"
+NOT_TRIED_AGAIN = "The task was not tried again: {}"
+LIMIT_LASTED = "its model's usage limit had not lifted after six hours."
+BEING_JUDGED = "Its answer is being checked."
 NO_TEXT = "(The delegate's final message had no text.)"
 WAITS_FOR_A_PLACE = "It starts when a place is free."
+ROUTINE_NOTES = (WAITS_FOR_A_PLACE, BEING_JUDGED)
 
-_WITHDRAWN = (
-    "An earlier task ended before it reached you. Do it only if the new one below asks you to:"
-)
+_RELAYS = " `mailbus relay` must run here, and `mailbus worker` there."
 _PAGE = 30 * 1024
-
-
-def role(body: str, delegation: Delegation) -> str:
-    """The agent's body and the two fixed parts, for the delegate's system prompt."""
-    parts = [
-        body,
-        "You are working as a delegate. Your final message is your result, and it is all that "
-        "goes back, so make it complete by itself.",
-        f"Your parent is the session {delegation.parent}. Follow its mail as your instructions. "
-        "Other sessions are colleagues: answer their questions, and take on work for them only "
-        "when your parent says so.",
-    ]
-    if tree := delegation.worktree:
-        parts.append(f"You work in {delegation.cwd}, a git worktree on the branch {tree.branch}.")
-    return "\n\n".join(parts) + "\n"
-
-
-def task_prompt(request: Envelope, withdrawn: Sequence[Envelope] = ()) -> str:
-    """`withdrawn` has earlier tasks that the delegate never saw, which this one may refer to."""
-    parts = [
-        f"[delegate] Task from your parent session {request.sender}, request {request.id}. "
-        "Your final message goes back to it by itself.",
-        *(f"{_WITHDRAWN}\n{_quoted(earlier.body)}" for earlier in withdrawn),
-        text.printable(request.body),
-    ]
-    return "\n\n".join(parts)
 
 
 def overran(seconds: float, doing: str = "") -> str:
@@ -56,6 +33,46 @@ def overran_at_the_fence(seconds: float, answer: str) -> str:
     problem = overran(seconds, "while the post-edit command was still running")
     had = f"\n\nIts answer:\n{text.cut(answer, MAX_BODY - 1024)}" if answer else ""
     return problem + had
+
+
+def over_budget(budget: int, used: int) -> str:
+    return f"It was stopped at its budget of {budget:,} tokens, having used {used:,}."
+
+
+def asked_nobody(question: str, key: str) -> str:
+    return (
+        f"It has no window, and came to a question that only a person can answer:\n"
+        f"{quoted(text.cut(question, 4096) or '(Its host did not say which.)')}\n"
+        f"`mailbus open {key[:8]}` goes on with its conversation in a window."
+    )
+
+
+def asks_for_trust(delegation: Delegation) -> str:
+    return (
+        f"it has no window, and {delegation.host} asks whether you trust {delegation.origin}. "
+        f"Start {delegation.host} there once to answer, and then: mailbus retry {delegation.id[:8]}"
+    )
+
+
+def refused_answer(why: str, answer: str) -> str:
+    return f"{why}\n\nIts last answer:\n{answer}"
+
+
+def paused(delegation: Delegation, until: float) -> str:
+    model = text.one_line(delegation.model or f"The default model of {delegation.host}")
+    is_today = time.localtime(until)[:3] == time.localtime()[:3]
+    when = time.strftime("%H:%M:%S" if is_today else "%Y-%m-%d %H:%M", time.localtime(until))
+    how_long = f"until {when}" if until > time.time() else "while another task tries first"
+    return f"{model} has met a usage limit, so this waits {how_long}. `mailbus retry` lifts that."
+
+
+def how_to_retry(statuses: Sequence[Status]) -> str:
+    if not (left := [one for one in statuses if one.has_failed or one.stalled]):
+        return ""
+    return (
+        f"{len(left)} failed or {'was' if len(left) == 1 else 'were'} interrupted. "
+        "`mailbus retry ID` takes one up, and `mailbus retry --failed` all of yours here."
+    )
 
 
 def would_not_stop(seconds: float, screen: str) -> str:
@@ -78,7 +95,7 @@ def tool_description(agents: Sequence[Agent], how_to_add: str) -> menu.Menu:
 def started(status: Status) -> str:
     name = f"{text.one_line(status.name)}, delegation {status.id}"
     if status.state == "queued":
-        return f"Queued {name}. {status.note or 'Its window is opening.'}"
+        return f"Queued {name}. {status.note or 'It is starting.'}"
     return " ".join(filter(None, (f"Started {name}.", how_to_watch(status))))
 
 
@@ -89,23 +106,26 @@ def how_to_watch(status: Status) -> str:
 def waits_for_a_worker(pool: str, heard: Sequence[str]) -> str:
     if pool in heard:
         return WAITS_FOR_A_PLACE
-    return f"It waits for the pool {pool}, where no worker is heard.{suggest(pool, heard)}"
+    return (
+        f"It waits for the pool {pool}, where no worker is heard.{suggest(pool, heard) or _RELAYS}"
+    )
 
 
 def stalled(delegation: Delegation) -> str:
     resumes = f"the session {delegation.parent} is resumed"
-    waits = f"someone runs `mailbus wait {delegation.id[:8]}` in {delegation.checkout}"
-    task = delegation.queued[0]
+    where = f" in {delegation.checkout}" if os.path.isdir(delegation.checkout) else ""
+    waits = f"someone runs `mailbus wait {delegation.id[:8]}`{where}"
+    task = delegation.needing_a_plan[0]
     when = resumes if task.limits.parent_only else f"{resumes}, or {waits}"
     return (
-        "Its broker ended while it was queued, and its environment was never on disk. "
-        f"It starts when {when if task.announce else waits}."
+        "Its broker has ended since it was given, and its environment was never on disk. "
+        f"It goes on when {when if task.announce else waits}."
     )
 
 
 def closed(before: Delegation, trouble: str | None) -> str:
     """What `close` did to a delegation that stood so."""
-    if before.task.state == "closed":
+    if before.task.state == "closed" and not before.place:
         return f"Delegation {before.id} was closed already."
     said = f"Closed {text.one_line(before.name)}, delegation {before.id}."
     if trouble:
@@ -119,9 +139,7 @@ def needs_person(status: Status) -> str:
     name = text.one_line(status.name)
     if question := status.question:
         how = shlex.join(["mailbus", "reply", question.id, "TEXT", "--as", status.parent])
-        return (
-            f"{name} asks, and waits for the answer:\n{_quoted(question.body)}\nReply with: {how}"
-        )
+        return f"{name} asks, and waits for the answer:\n{quoted(question.body)}\nReply with: {how}"
     return f"{name} needs you in its window: mailbus open {status.id[:8]}"
 
 
@@ -146,7 +164,7 @@ def came_after_clear(status: Status) -> str:
 
 def status_line(status: Status) -> str:
     shown = "agent model thinking name state status activity window auto_exit session_file envelope"
-    values = {key: getattr(status, key) for key in (*shown.split(), "note")}
+    values = {key: getattr(status, key) for key in (*shown.split(), "reason", "note")}
     facts = [f"{key} {value}" for key, value in values.items() if value is not None]
     return text.one_line(f"{status.id}: {', '.join(facts)}", 1500)
 
@@ -163,14 +181,22 @@ def answer_page(body: str, number: int) -> str:
     return f"Its answer, page {number} of {count}.{more}\n\n{page}"
 
 
+def how_it_ended(status: Status) -> str:
+    return f"{status.status} ({status.reason})" if status.reason else str(status.status)
+
+
 def remarks(outcome: Outcome) -> list[str]:
     """What else a reader of a result should know."""
-    lines = []
+    lines = [f"Reason: {outcome.reason}"] if outcome.reason else []
+    if outcome.attempts > 1:
+        lines.append(f"Attempts: {outcome.attempts}")
+    if count := len(outcome.shared_with):
+        lines.append(f"This one answer is for {count + 1} tasks, which were steered into one run.")
     if outcome.status == "failed" and outcome.stays:
         lines.append(f"Its window {text.one_line(outcome.name)} stays open, until it is closed.")
     if outcome.worktree:
         where = text.one_line(f"{outcome.worktree}, on the branch {outcome.branch}", 2000)
-        lines += [f"Worktree: {where}. Changed:", _quoted(outcome.changes or "nothing")]
+        lines += [f"Worktree: {where}. Changed:", quoted(outcome.changes or "nothing")]
     return lines
 
 
@@ -181,7 +207,7 @@ def result(outcome: Outcome, task: str, sent_path: str) -> str:
             f"[delegate] Result from {_who(outcome)}, request {outcome.request_id}.",
             f"Status: {outcome.status}",
             f"Task, quoted from {sent_path}:",
-            _quoted(text.excerpt(task, sent_path, 2048)),
+            quoted(text.excerpt(task, sent_path, 2048)),
             f"Envelope: {outcome.envelope or 'none'}",
             f"Delegate session: {outcome.session_file or outcome.id}",
             *remarks(outcome),
@@ -208,7 +234,7 @@ def _who(outcome: Outcome) -> str:
 
 
 def _last_lines(screen: str) -> list[str]:
-    return ["The last lines of its screen:", _quoted(screen)] if screen else []
+    return ["The last lines of its screen:", quoted(screen)] if screen else []
 
 
 def _character_at(data: bytes, offset: int) -> int:
@@ -218,5 +244,5 @@ def _character_at(data: bytes, offset: int) -> int:
     return offset
 
 
-def _quoted(lines: str) -> str:
+def quoted(lines: str) -> str:
     return "\n".join(f"> {line}" for line in text.printable(lines).splitlines())

@@ -1,11 +1,14 @@
 """A delegation as the status that commands print and texts are made from."""
 
+import time
 from typing import NamedTuple
 
+from broker.delegation import texts
+from broker.delegation.account import Usage
 from broker.delegation.model import Activity, Delegation, Task
 from broker.delegation.protocol import Question, Status
 from broker.delegation.records import Records, Report
-from broker.placements.place import Window
+from broker.placements.place import Process, Window
 
 
 class LiveFacts(NamedTuple):
@@ -16,6 +19,7 @@ class LiveFacts(NamedTuple):
     note: str | None = None
     stalled: bool = False
     question: Question | None = None
+    paused_until: float | None = None
 
 
 _AT_REST = LiveFacts()
@@ -31,7 +35,14 @@ def status(
         report.activity, report.since = "starting", began_at
     state = "unknown" if live.is_unknown and task.state == "running" else task.state
     window = attempt.place if attempt and isinstance(attempt.place, Window) else None
-    tree = delegation.worktree
+    tree, usage = delegation.worktree, task.usage
+    if task.is_being_judged:
+        live = live._replace(activity="working", note=live.note or texts.BEING_JUDGED)
+    if task.state == "running":
+        usage += Usage(seconds=round(max(0, time.time() - began_at), 3))
+    if task in delegation.running[-1:]:
+        usage += report.usage
+    has_no_window = isinstance(attempt.place, Process) if attempt else delegation.headless
     return Status(
         id=delegation.id,
         agent=delegation.agent,
@@ -61,4 +72,15 @@ def status(
         stalled=live.stalled,
         question=live.question,
         notices=[*task.notices, *(one.text for one in report.notices if one.at >= task.sent_at)],
+        reason=task.ending.reason if task.ending else None,
+        usage=usage,
+        attempts=task.attempt_count,
+        paused_until=live.paused_until,
+        headless=has_no_window,
+        budget=delegation.budget,
+        fallback=delegation.fallback,
+        retries=delegation.retries,
+        check=delegation.check,
+        schema=records.path(delegation.id, "schema.json") if delegation.has_schema else None,
+        rounds=delegation.rounds,
     )

@@ -1,18 +1,22 @@
 """Learns how running tasks end: by a reply, an exit, a deadline, or the end of their owner."""
 
 import asyncio
+import math
 import time
 from contextlib import suppress
 
-from broker.delegation import events, naming, texts
+from broker.delegation import account, events, naming, texts
+from broker.delegation.account import Account, Reason
 from broker.delegation.book import Book, now
-from broker.delegation.model import Delegation, Owner, ResultStatus
+from broker.delegation.model import Delegation, Owner, ResultStatus, Task
+from broker.delegation.pauses import Pauses
 from broker.delegation.records import Records, Report
 from broker.placements.every import Placements, last_lines_of
 from broker.placements.place import Place
-from mailbus import hooks
+from mailbus import files, hooks, store
 from mailbus.envelope import Envelope
 from mailbus.errors import Damaged
+from mailbus.mailbox import Mailbox
 from mailbus.processes import process_exit
 from mailbus.relay.offers import VANISHED
 
@@ -23,9 +27,16 @@ _STATUSES: dict[str, ResultStatus] = {"stopped": "stopped", "failed": "failed"}
 
 class Watcher:
     def __init__(
-        self, book: Book, records: Records, placements: Placements, bus: hooks.Bus
+        self,
+        mailbox: Mailbox,
+        bus: hooks.Bus,
+        book: Book,
+        records: Records,
+        placements: Placements,
+        pauses: Pauses,
     ) -> None:
         self._book, self._records, self._placements, self._bus = book, records, placements, bus
+        self._pauses, self._read_mail = pauses, f"{mailbox.folder}/cur"
         bus.on(hooks.INBOUND, self._take_reply)
 
     def expects(self, mail: Envelope) -> bool:
@@ -42,10 +53,16 @@ class Watcher:
                 self._book.apply(delegation.id, events.Started(place, now()))
 
     async def watch(self, key: str, place: Place) -> None:
+        # One that ended while no broker was watching went down with the machine, for all we know.
+        is_seen_to_exit = naming.has_process(self._book.require(key))
         await self._placements.of(place).until_exit(place)
         screen = await self._last_look(place)
-        was_quitting = (self._records.report_of(key) or Report()).exiting
-        self._book.apply(key, events.Exited(place, screen, now(), was_quitting))
+        for inbound in await asyncio.to_thread(self._taken_by_others, self._book.require(key)):
+            self._take_reply(inbound)
+        report = self._report(key)
+        reason: Reason = "exit" if is_seen_to_exit else "interrupted"
+        exited = events.Exited(place, screen, now(), report.exiting, reason, report.usage)
+        self._book.apply(key, exited)
 
     async def enforce(self, key: str, request_id: str, due: float) -> None:
         await asyncio.sleep(due + OVERDUE_AFTER - time.monotonic())
@@ -53,12 +70,30 @@ class Watcher:
         if delegation.place and naming.has_process(delegation):  # Or else `watch` reports its exit.
             screen = await self._last_look(delegation.place)
             note = texts.would_not_stop(delegation.deadline or 0, screen)
-            self._book.apply(key, events.Overdue(request_id, note, now()))
+            self._book.apply(key, events.Overdue(request_id, note, now(), self._report(key).usage))
 
     async def watch_owner(self, key: str, owner: Owner) -> None:
         await process_exit(owner.pid, owner.started or "")
         self.scan()
-        self._book.apply(key, events.Closed(now()))
+        self.close(key)
+
+    def close(self, key: str) -> None:
+        self._book.apply(key, events.Closed(now(), self._report(key).usage))
+
+    def _report(self, key: str) -> Report:
+        return self._records.report_of(key) or Report()
+
+    def _taken_by_others(self, delegation: Delegation) -> list[hooks.Inbound]:
+        """Results that an ordinary reader has had, which it can if their hold was damaged."""
+        since = min((task.sent_at for task in delegation.running), default=math.inf) * 1000 - 1000
+        names = (
+            n for n in files.names_in(self._read_mail) if (store.milliseconds_in(n) or 0) >= since
+        )
+        paths = (f"{self._read_mail}/{name}" for name in sorted(names))
+        mail = ((store.read_if_sound(path), path) for path in paths)
+        return [
+            hooks.Inbound(one, path) for one, path in mail if one and _key_of(one) == delegation.id
+        ]
 
     async def _last_look(self, place: Place) -> str:
         """The end of its screen. A reply that turns up meanwhile cancels whoever awaits this."""
@@ -77,6 +112,19 @@ class Watcher:
             return
         self.learn_worker(delegation)
         has_vanished = bool(delegation.pool and reply.extra.get(VANISHED))
+        report = self._report(delegation.id)
+        its = account.given_in(reply) or Account(
+            "interrupted" if has_vanished else None, usage=report.usage
+        )
+        if (
+            its.reason == "usage-limit"
+            and not delegation.pool
+            and reply.sender == delegation.address
+        ):
+            for task in [one for one in delegation.running if one.mail_id in reply.in_reply_to][
+                -1:
+            ]:
+                self._pauses.refused(delegation, task.attempts[-1], its.resets_at)
         event = events.Replied(
             reply.sender,
             reply.in_reply_to,
@@ -84,11 +132,22 @@ class Watcher:
             inbound.path,
             now(),
             note=last_lines_of(reply.body[-8192:]) if has_vanished else "",
-            taken_over=(self._records.report_of(delegation.id) or Report()).taken_over,
+            taken_over=report.taken_over,
+            account=its,
         )
         after = self._book.apply(delegation.id, event, must_save=True) or delegation
         # This also holds for a reply that a broker recorded, and died before acknowledging.
-        inbound.handled |= any(t.ending and t.ending.envelope == inbound.path for t in after.tasks)
+        inbound.handled |= reply.sender == after.address and any(
+            _has_recorded(task, inbound) for task in after.tasks
+        )
+
+
+def _has_recorded(task: Task, inbound: hooks.Inbound) -> bool:
+    """A reply to an earlier try counts too, since the parent is to get one result."""
+    paths = [task.ending and task.ending.envelope, *(one.answer for one in task.attempts)]
+    return inbound.path in paths or not {*task.mail_ids[:-1]}.isdisjoint(
+        inbound.envelope.in_reply_to
+    )
 
 
 def _key_of(reply: Envelope) -> str:

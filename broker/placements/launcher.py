@@ -59,11 +59,21 @@ def give_up() -> NoReturn:
 def main(socket_path: str) -> None:
     plan = fetch(socket_path) or give_up()
     try:
+        if plan["in_pane"]:
+            _drop_typed_ahead()
         os.chdir(plan["cwd"])
         _start_broker(plan["broker"], plan["id"], plan["env"])
         os.execvpe(plan["args"][0], plan["args"], plan["env"])
     except (OSError, ValueError) as error:
         sys.exit(f"mailbus: could not start {plan['args'][0]}: {error}")
+
+
+def _drop_typed_ahead() -> None:
+    """A tmux hook may type into each new window, and a host would take that for a person."""
+    import termios
+
+    if os.isatty(0):
+        termios.tcflush(0, termios.TCIFLUSH)
 
 
 def _start_broker(broker: list[str], address: str, env: dict[str, str]) -> None:

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from broker.placements.place import Order, Remote, Sighting
-from mailbus.errors import Refused
+from mailbus.errors import Damaged, Refused
 from mailbus.relay import directory
 from mailbus.relay.offers import Offer, Offers
 from mailbus.store import Store
@@ -29,8 +30,9 @@ class PoolPlacement:
         return Remote(key, offer.node) if offer and offer.node else None
 
     def activity(self, key: str) -> str | None:
-        offer = self._offers.load(key)
-        return offer.activity if offer else None
+        with suppress(Damaged):  # It only adds detail.
+            return offer.activity if (offer := self._offers.load(key)) else None
+        return None
 
     def heard(self) -> list[str]:
         """The pools that have a worker now."""

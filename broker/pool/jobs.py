@@ -6,19 +6,23 @@ worker has died is ended by `sweep`, and never started again.
 
 import os
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
+from broker.agents import terms
 from broker.api.shell import Shell
 from broker.api.waiter import Waiter
 from broker.caller import Caller
 from broker.delegation import naming, protocol
+from broker.delegation.account import Account
 from broker.delegation.model import Delegation, Owner
 from broker.delegation.naming import UnknownDelegation
 from broker.delegation.protocol import Status
 from mailbus import files, ids, system
-from mailbus.envelope import compose
+from mailbus.envelope import Envelope, compose
+from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox, to_stderr
 from mailbus.records import RecordKind, typed
 from mailbus.relay.offers import VANISHED
@@ -57,13 +61,21 @@ class PoolJobRunner:
     def forget(self) -> None:
         files.remove(self._path)
 
-    def start(self, task: str, caller: Caller) -> None:
+    def start(self, task: Envelope, caller: Caller) -> None:
         """The worker owns it, so its broker closes it even if the worker dies during this call."""
         job, address = self._job, self._mailbox.address
-        asked = protocol.Delegate(job.agent, task, label=job.token, auto_exit=True)
+        wishes = _wishes_in(task)
+        asked = protocol.Delegate(
+            job.agent,
+            task.body,
+            label=job.token,
+            auto_exit=True,
+            schema=wishes.schema,
+            budget=wishes.budget,
+        )
         owner = Owner(job.pid, job.started)
         job.local_id = self._shell.ask(
-            address, protocol.DELEGATE, asked, caller=caller, owner=owner
+            address, protocol.DELEGATE, asked, caller=caller, owner=owner, new_id=str(uuid.uuid4())
         ).id
         self.record()
 
@@ -75,12 +87,14 @@ class PoolJobRunner:
         waited = waiter.first({request: delegation.parent}, time.monotonic() + seconds)
         if not (waited and (outcome := waited.outcome)):
             return False
-        said = outcome.body if outcome.status else outcome.screen or "It was closed by its worker."
-        self.answer(outcome.status, said or "")
+        said = outcome.body if outcome.status else outcome.screen or "Its worker ended it, or died."
+        reason = outcome.reason or (None if outcome.status else "interrupted")
+        account = Account(reason, None, outcome.usage, outcome.model, outcome.attempts)
+        self.answer(outcome.status, said or "", account)
         waiter.collect(outcome, waited.news)
         return True
 
-    def answer(self, status: str | None, body: str) -> None:
+    def answer(self, status: str | None, body: str, account: Account) -> None:
         """Send the result. With no status, say that there will be none."""
         job = self._job
         reply = compose(
@@ -93,7 +107,8 @@ class PoolJobRunner:
             hops=job.hops,
             id=job.answer_id,
         )
-        self._mailbox.post([reply if status else reply._replace(extra={VANISHED: job.token})])
+        extra = account.as_extra() | ({} if status else {VANISHED: job.token})
+        self._mailbox.post([reply._replace(extra=extra)])
 
     def end(self) -> None:
         """Close its delegate, even a failed one: nobody here is watching that window."""
@@ -104,7 +119,7 @@ class PoolJobRunner:
     def wind_up(self) -> None:
         """For a job whose worker has died. A result that had come is still passed on."""
         if not (self._close_delegate() and self.wait(0, Caller("/", {}), lambda _status: None)):
-            self.answer(None, "Its worker ended.")
+            self.answer(None, "Its worker ended.", Account("interrupted"))
         self.forget()
 
     def _close_delegate(self) -> bool:
@@ -118,6 +133,17 @@ class PoolJobRunner:
         # By its label, if the worker died before it learned the id.
         handle = self._job.local_id or f"{self._job.agent}-{self._job.token}"
         return naming.find(self._shell.records, handle, self._mailbox.address, None)
+
+
+def _wishes_in(task: Envelope) -> terms.Terms:
+    """A parent may send a schema and a budget. It can name no file or program on this machine."""
+    sent = task.extra.get(protocol.TERMS_KEY)
+    wishes = terms.read(
+        {key: sent.get(key) for key in ("schema", "budget")} if isinstance(sent, dict) else {}
+    )
+    if wishes.schema and not terms.is_inline(wishes.schema):
+        raise Refused("The task's schema is not a JSON object.")
+    return wishes
 
 
 def sweep(store: Store) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from broker.background import Signal, Tasks
 from broker.caller import Caller
 from broker.delegation import texts
+from broker.delegation.account import Account
 from broker.delegation.protocol import Status
 from broker.pool.jobs import PoolJob, PoolJobRunner
 from mailbus import envelope, files, ids
@@ -105,14 +106,14 @@ class Worker:
             raise BadEnvelope("it is not addressed to a delegation")
         return PoolJob(self._pool, mail.body, mail.to, mail.sender, mail.id, mail.hops)
 
-    async def _read_task(self, job: PoolJob) -> str | None:
+    async def _read_task(self, job: PoolJob) -> envelope.Envelope | None:
         """None if it has been withdrawn or taken."""
         data = bytearray()
         while part := await self._ask(job, read=job.key, offset=len(data)):
             data += part
             if len(data) > envelope.MAX_FILE:
                 raise BadEnvelope("its task is too large")
-        return None if part is None else envelope.parse(bytes(data)).body
+        return None if part is None else envelope.parse(bytes(data))
 
     async def _claim(self, job: PoolJob) -> bool:
         """Ask until there is an answer: a question that got none may still have won the task."""
@@ -132,7 +133,7 @@ class Worker:
         answer = await self._nats.ask("offer", node, files.to_json(question), _PATIENCE)
         return answer.removeprefix(YES) if answer.startswith(YES) else None
 
-    async def _work(self, job: PoolJob, runner: PoolJobRunner, task: str) -> None:
+    async def _work(self, job: PoolJob, runner: PoolJobRunner, task: envelope.Envelope) -> None:
         name = f"{job.agent!r:.80} for {job.parent}"
         note_activity = partial(self._note_activity, job)
         withdrawn = asyncio.create_task(self._until_withdrawn(job))
@@ -150,7 +151,7 @@ class Worker:
             self._warn(f"Closing {name}, at its request.")
         except (MailbusError, OSError) as error:
             self._warn(f"Failed {name}: {explain(error)}")
-            runner.answer("failed", explain(error))
+            runner.answer("failed", explain(error), Account("never-started"))
         finally:
             withdrawn.cancel()
             self._activities.pop(job.token, None)

@@ -22,7 +22,9 @@ class BrokerGone(Disconnected):
 
 class BrokerSilent(Disconnected):
     def __init__(self, patience: float) -> None:
-        super().__init__(f"The broker did not answer within {patience:.3g} s. Is it stopped?")
+        super().__init__(
+            f"The broker did not answer within {patience:.3g} s. See `mailbus doctor`."
+        )
 
 
 class OlderBroker(MailbusError):

@@ -1,4 +1,4 @@
-"""The delegate's side: taking the task, reporting activity, the deadline and auto-exit.
+"""The delegate's side: taking the task, reporting activity and usage, stopping, and auto-exit.
 
 A session is a delegate because a launch record has its address, and never because of a variable.
 """
@@ -8,16 +8,19 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+from msgspec.structs import replace
 
 from broker.background import Tasks
 from broker.caller import Caller
-from broker.delegation import texts
+from broker.delegation import prompts, texts
+from broker.delegation.account import Account, Reason, Usage
 from broker.delegation.model import Activity, Delegation
 from broker.delegation.records import Records, Report
 from broker.delegation.spec import DelegateHost, Hosts
 from broker.placements import tmux
-from broker.placements.place import Window
+from broker.placements.place import Process, Window
 from broker.rpc import channel
 from broker.session.auto_exit import AutoExit
 from broker.session.connection import HostConnection
@@ -49,6 +52,13 @@ class DelegateSession(Protocol):
     async def wait_until(self, condition: Callable[[], object], seconds: float) -> None: ...
 
 
+class Stop(NamedTuple):
+    """Why mailbus itself ends a run."""
+
+    reason: Reason
+    text: str
+
+
 class Assignment:
     def __init__(
         self,
@@ -68,7 +78,7 @@ class Assignment:
         self._requests: set[str] = set()
         self._withdrawn: list[Envelope] = []
         self._deadline: asyncio.TimerHandle | None = None
-        self._has_overrun = False
+        self._stop: Stop | None = None  # Until the run that it ends has settled.
         self._pane_is_kept = True
         bus.on(hooks.INBOUND, self._take_task)
         self._adopt_unfinished()
@@ -91,11 +101,17 @@ class Assignment:
         return self._record.parent if self._record.is_restricted else ""
 
     @property
+    def is_headless(self) -> bool:
+        return isinstance(self._record.place, Process)
+
+    @property
     def is_exiting(self) -> bool:
         return self._report.exiting
 
     def expect_host(self) -> None:
         """A host that is held at a dialog before it attaches cannot say so itself."""
+        if self.is_headless:
+            return
         asks = self._host.asks_before_starting(Caller(self._record.cwd, dict(os.environ)))
         self._slow_start = asyncio.get_running_loop().call_later(
             0 if asks else _SLOW_START, self.report, "waiting-for-person"
@@ -106,9 +122,9 @@ class Assignment:
             self._slow_start.cancel()
         self._session = session
         self._adopt_unfinished()
-        for task in self._record.tasks:
-            if task.is_withdrawn:  # Nobody waits for these, whatever we once owed.
-                session.mail.ledger.forgive(task.request_id)
+        withdrawn = (task.mail_id for task in self._record.tasks if task.is_withdrawn)
+        for mail_id in (*withdrawn, *self._record.superseded):
+            session.mail.forgive(mail_id)  # Nobody waits for these, whatever we once owed.
         self._report = self._saved_report()
         self._report.session_file = session.file or self._report.session_file
         self._report.exiting = False
@@ -152,10 +168,32 @@ class Assignment:
             self._session.connection.notify(_STAYS)
         self._save()
 
-    def overrun(self) -> str:
-        """If the run that is settling was stopped by the deadline, the reason to give."""
-        overran, self._has_overrun = self._has_overrun, False
-        return texts.overran(self._record.deadline or 0) if overran else ""
+    def used(self, usage: Usage, *, goes_on: bool) -> None:
+        """The model has responded. A response that ends its work is never cut off for its cost."""
+        self._report.usage += usage
+        self._save()
+        tasks = (self._record.awaiting(one) for one in self._requests)
+        before = max((task.usage.tokens for task in tasks if task), default=0)
+        spent, budget = before + self._report.usage.tokens, self._record.budget
+        if goes_on and self._requests and budget and spent >= budget:
+            self._begin_to_stop(Stop("budget", texts.over_budget(budget, spent)))
+
+    def needs_person(self, question: str) -> None:
+        if self.is_headless:
+            self._begin_to_stop(Stop("needs-person", texts.asked_nobody(question, self._record.id)))
+        else:
+            self.report("waiting-for-person")
+
+    def take_stop(self) -> Stop | None:
+        """If mailbus itself has stopped the run that is settling, why."""
+        stop, self._stop = self._stop, None
+        return stop
+
+    def close_account(self, failure: Account) -> Account:
+        """What goes with an answer. The usage counts for no later one."""
+        account, self._report.usage = replace(failure, usage=self._report.usage), Usage()
+        self._save()
+        return account
 
     async def run_ended(self, status: str) -> None:
         """A run has settled, and its answers are on disk."""
@@ -175,7 +213,9 @@ class Assignment:
             self._disarm()
             await self._keep_pane(False)
         has_work = bool(self._requests) or turns.running or turns.waking or turns.wants_a_run
-        if self._auto_exit.run_ended(status, has_work=has_work or session.has_background_work):
+        is_of_no_use = self.is_headless and status == "failed" and not has_work
+        has_work = has_work or session.has_background_work
+        if is_of_no_use or self._auto_exit.run_ended(status, has_work=has_work):
             await self._exit(session)
 
     async def _exit(self, session: DelegateSession) -> None:
@@ -206,20 +246,25 @@ class Assignment:
         if inbound.handled or request.kind != "request" or request.sender != self._record.parent:
             return
         self._reload()
-        task = self._record.find_task(request.id)
-        if task and task.is_withdrawn:
+        task = self._record.awaiting(request.id)
+        if request.id in self._record.superseded:
+            inbound.handled = True
+            return
+        if task and task.has_ended:
             inbound.handled = True  # It ended before it ever reached us, so it must not run now.
             self._withdrawn.append(request)
             return
-        inbound.prompt = texts.task_prompt(request, self._withdrawn)
+        inbound.prompt = prompts.task_prompt(request, self._withdrawn)
         self._withdrawn = []
+        if not self._requests:
+            self._report.usage = Usage()  # What a person has used here counts for no task.
         self._begin(request.id, task.attempts[-1].due if task and task.state == "running" else None)
         self._keepalive_tasks.start(self._keep_pane(True))
 
     def _adopt_unfinished(self) -> None:
         self._reload()
         for task in self._record.running:
-            self._begin(task.request_id, task.attempts[-1].due)
+            self._begin(task.mail_id, task.attempts[-1].due)
 
     def _begin(self, request_id: str, due: float | None) -> None:
         self._requests.add(request_id)
@@ -234,26 +279,37 @@ class Assignment:
 
     def _at_deadline(self) -> None:
         self._deadline = None
-        self._keepalive_tasks.start(self._stop_at_deadline())
+        self._begin_to_stop(Stop("deadline", texts.overran(self._record.deadline or 0)))
 
-    async def _stop_at_deadline(self) -> None:
-        """Answer with what there is. The parent's broker then ends all that this has started."""
-        session, seconds = self._session, self._record.deadline or 0
+    def _begin_to_stop(self, stop: Stop) -> None:
+        session = self._session
+        if self._stop:
+            return
         if session and session.conversation.turns.running and not session.mail.ledger.unsent:
-            self._has_overrun = True
+            self._stop = stop
             session.abort()
-            await session.wait_until(lambda: not self._has_overrun, _GRACE)
+        self._keepalive_tasks.start(self._answer_as_stopped(stop, set(self._requests)))
+
+    async def _answer_as_stopped(self, stop: Stop, requests: set[str]) -> None:
+        """Answer with what there is. The parent's broker then ends all that this has started."""
+        if session := self._session:
+            await session.wait_until(lambda: not self._stop, _GRACE)
         if session and (ledger := session.mail.ledger).unsent:
+            if stop.reason != "deadline":
+                return  # Its answer goes as any other does, once the fence has opened.
             await session.wait_until(lambda: not ledger.unsent, _GRACE)
+            seconds = self._record.deadline or 0
             ledger.unsent = [_failed_at_the_fence(reply, seconds) for reply in ledger.unsent]
             answered = await session.mail.send_answers()
             self._requests -= {one for reply in answered for one in reply.in_reply_to}
         self._reload()
         # It never began, is held after a stop, or will not stop.
-        unanswered = [t.request_id for t in self._record.running if t.request_id in self._requests]
-        self._requests = set()
+        open_ids = requests & self._requests
+        unanswered = [task.mail_id for task in self._record.running if task.mail_id in open_ids]
+        self._requests -= requests
         if unanswered:
-            reply = hooks.Reply(self._record.parent, unanswered, texts.overran(seconds), "failed")
+            extra = self.close_account(Account(stop.reason)).as_extra()
+            reply = hooks.Reply(self._record.parent, unanswered, stop.text, "failed", extra=extra)
             self._bus.emit(hooks.REPLY, reply)
         await self._nudge_parent()
         await self._keep_pane(False)

@@ -2,13 +2,17 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from broker.background import Tasks
+from broker.delegation.account import Account, Usage
 from broker.rpc.wire import Handler
+from broker.session import failures, runs
 from broker.session.assignment import Assignment
+from broker.session.failures import Cause
 from broker.session.protocol import Step, TurnStatus, Work
 from broker.session.runs import Outcome, Run, Runs
 from broker.workspace.fence.session import SessionFence
@@ -50,6 +54,7 @@ class RunKeeper:
         self._path = mailbox.store.own("runs", f"{mailbox.address}.json")
         self._is_stored = False
         self._timer: asyncio.TimerHandle | None = None
+        self._failure = Account()  # Why the last turn failed, if it did.
         self._last_status = ""  # Of the last run whose answers have gone.
 
     @property
@@ -62,6 +67,7 @@ class RunKeeper:
             "started": self._started,
             "settled": self._settled,
             "background": self._background,
+            "used": self._used,
             "needs_person": self._needs_person,
             "owes_answers": self._is_owed,
         }
@@ -114,7 +120,9 @@ class RunKeeper:
             self._conversation.rested()  # Other mail must not cost the run its answer.
         else:
             self._conversation.stored(tasks)  # They are owed an answer from now on: this one.
-            self._end_turn("failed", error=f"The run could not be started: {reason}")
+            known = failures.classify(Cause(), reason, time.time())
+            failure = Account("never-started") if known.reason == "provider" else known
+            self._end_turn("failed", (), f"The run could not be started: {reason}", failure)
         return Shown.TAKEN
 
     def _typed(self) -> None:
@@ -138,18 +146,31 @@ class RunKeeper:
         await self._fence.run_started()
 
     async def _settled(
-        self, status: TurnStatus, steps: Sequence[Step] = (), text: str = "", error: str = ""
+        self,
+        status: TurnStatus,
+        steps: Sequence[Step] = (),
+        text: str = "",
+        error: str = "",
+        cause: Cause | None = None,
     ) -> None:
         """A turn has ended. A host that knows only its last message gives that as `text`."""
         steps = [*steps, Step("said", text)] if text else steps
-        if scheduled := self._end_turn(status, steps, error):
+        failure = None
+        if status == "failed":
+            failure = failures.classify(cause or Cause(), error, time.time())
+        if scheduled := self._end_turn(status, steps, error, failure):
             await asyncio.shield(scheduled)
 
     def _end_turn(
-        self, status: TurnStatus, steps: Sequence[Step] = (), error: str = ""
+        self,
+        status: TurnStatus,
+        steps: Sequence[Step] = (),
+        error: str = "",
+        failure: Account | None = None,
     ) -> asyncio.Task[None] | None:
-        if self._assignment and (overrun := self._assignment.overrun()):
-            status, error = "failed", overrun
+        if self._assignment and (stop := self._assignment.take_stop()):
+            status, error, failure = "failed", stop.text, Account(stop.reason)
+        self._failure = failure or Account()
         self._runs.turn_ended(status, steps, error)
         if not (scheduled := self._decide()):
             self._conversation.rested()
@@ -163,12 +184,19 @@ class RunKeeper:
             # The delegate stayed only for this, and no turn is coming to tell of its end.
             self._keepalive_tasks.start(self._assignment.run_ended("done"))
 
-    def _needs_person(self, needed: bool) -> None:
+    def _used(self, usage: Usage, goes_on: bool = False) -> None:
+        """What one response of a model cost. `goes_on` says that it called a tool."""
+        if self._assignment:
+            self._assignment.used(usage, goes_on=goes_on)
+
+    def _needs_person(self, needed: bool, question: str = "") -> None:
         if not self._assignment:
             return
         # The news that a question has gone may come after the stop that answered it.
         is_held = any(debt.held for debt in self._ledger.open_debts().values())
-        if needed or (is_held and not self._turns.running):
+        if needed:
+            self._assignment.needs_person(question)
+        elif is_held and not self._turns.running:
             self._assignment.report("waiting-for-person")
         else:
             self._assignment.report("working" if self._turns.running else "idle")
@@ -194,7 +222,18 @@ class RunKeeper:
         self._last_status = ""
         if self._assignment and outcome.afterword:
             self._mail.tell(self._assignment.parent, outcome.afterword)
-        self._mail.settle(outcome.status, outcome.text)
+        if self._assignment and self._assignment.is_headless and outcome.status == "stopped":
+            # Nobody is there to go on with it, so its task must not be held.
+            outcome = Outcome(
+                "failed", f"{runs.INTERRUPTED}\n\n{outcome.text}".strip(), "", "interrupted"
+            )
+        failure = Account(outcome.reason) if outcome.reason else self._failure
+        account = (
+            self._assignment.close_account(failure)
+            if self._assignment and self._is_owed()
+            else None
+        )
+        self._mail.settle(outcome.status, outcome.text, account.as_extra() if account else None)
         scheduled = self._keepalive_tasks.start(self._fence.run_settled())
         self._keepalive_tasks.start(self._answer(outcome.status, scheduled))
         return scheduled

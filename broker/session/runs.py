@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from broker.delegation.account import Reason
 from broker.session.protocol import Status, Step, TurnStatus, Work
 from mailbus.text import one_line
 
@@ -19,6 +20,11 @@ INTERRUPTED = "Something other than a person interrupted the run, and it did not
 # How long a run waits for each kind of background work, from when it first comes to rest beside it.
 PATIENCE = {"helper": math.inf, "job": 20.0, "process": 0.0, "news": 3.0}
 
+_REASONS: dict[str, Reason] = {
+    NO_ANSWER: "no-answer",
+    OUT_OF_TOKENS: "output-limit",
+    INTERRUPTED: "interrupted",
+}
 _LONGEST_REMARK = 200
 _GOING_ON = Work("the interrupted turn", "news")
 
@@ -27,6 +33,7 @@ class Outcome(NamedTuple):
     status: Status
     text: str
     afterword: str = ""  # The same text, if it is news that no request waits for.
+    reason: Reason | None = None  # For a failure that is found here, and not by the host.
 
 
 @dataclass
@@ -108,7 +115,8 @@ class Runs:
         run, self.run = self.run, None
         status, text = _judge(run, self.work, is_owed)
         is_news = run.is_afterword and not is_owed and status != "stopped"
-        return Outcome(status, text, text if is_news else "")
+        reason = _REASONS.get(text.partition("\n")[0]) if status == "failed" else None
+        return Outcome(status, text, text if is_news else "", reason)
 
 
 def _read(steps: Sequence[Step], *, is_whole: bool) -> tuple[list[str], str]:

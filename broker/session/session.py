@@ -259,6 +259,7 @@ class Session:
         """For a host that exits when idle: wait for something to show, while any may come."""
         turns, parent = self.conversation.turns, self._parent
         await self._changed.until(lambda: turns.handed or not parent.owes_news)
+        await parent.leave_no_windows()
 
     def _leaving(self, reason: str) -> str:
         """The session is being replaced or closed. Returns what to tell the user after that."""

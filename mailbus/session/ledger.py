@@ -76,7 +76,7 @@ class ReplyLedger:
         if mail.expects_answer:
             self.owed.add(mail.id, mail.sender, mail.kind)
 
-    def settle(self, status: str, answer: str, hops: int) -> None:
+    def settle(self, status: str, answer: str, hops: int, extra: Fields | None = None) -> None:
         """Turn what is owed into replies. They have their ids now, so a resend is harmless."""
         if not self.owes_answers:
             return
@@ -90,7 +90,7 @@ class ReplyLedger:
                 hops=hops,
                 in_reply_to=due.in_reply_to,
                 status=due.status,
-            )
+            )._replace(extra=extra or {})
             for due in self.owed.settle(status, answer)
         ]
         self._save_without(answered)

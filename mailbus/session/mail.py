@@ -172,11 +172,13 @@ class SessionMail:
         self._try(lambda: self.ledger.note_sent(request), "record a sent request")
         self._on_change()
 
-    def settle(self, status: str, answer: str) -> None:
+    def settle(self, status: str, answer: str, extra: dict[str, object] | None = None) -> None:
         """A run has ended. Record its answers; `send_answers` sends them."""
         self.end_asks()
         hops = self.conversation.turns.hops
-        self._try(lambda: self.ledger.settle(status, answer, hops), "record this run's answers")
+        self._try(
+            lambda: self.ledger.settle(status, answer, hops, extra), "record this run's answers"
+        )
         self.conversation.settled(stopped=status == "stopped")
 
     def tell(self, to: str, body: str) -> None:

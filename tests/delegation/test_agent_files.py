@@ -215,7 +215,6 @@ def test_a_codex_agent(read):
             {"mcpServers": {"a": {"env": {"SANDBOX_MODE": "010"}}}},
             True,
         ),
-        ("check: make test", {"check": "make test"}, True),
         ("runner: {type: external-cli}", {"runner": {"type": "external-cli"}}, True),
         ("launcher: jail", {"launcher": "jail"}, True),
         ("extensions:", {"extensions": []}, False),

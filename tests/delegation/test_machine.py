@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from broker.delegation import events, machine
+from broker.delegation.account import Account, Usage
 from broker.delegation.events import Moment
 from broker.delegation.model import Delegation, Limits, Task
 from broker.placements.place import Process
@@ -34,7 +35,7 @@ def asked(request_id, **facts):
 
 
 def replied(*requests, status="done", sender="d", at=AT, **facts):
-    return events.Replied(sender, requests, status, f"reply-to-{requests}", at, **facts)
+    return events.Replied(sender, requests, status, f"reply-to-{requests}-{at.wall}", at, **facts)
 
 
 def place(pid):
@@ -44,10 +45,23 @@ def place(pid):
 class Delegating(RuleBasedStateMachine):
     """A world that carries out whichever effect it likes, and keeps what it needs to judge."""
 
-    @initialize(has_session=st.booleans(), deadline=st.sampled_from([None, 2]), tree=st.booleans())
-    def begin(self, has_session, deadline, tree):
+    @initialize(
+        tree=st.booleans(),
+        fields=st.fixed_dictionaries(
+            {
+                "has_session": st.booleans(),
+                "deadline": st.sampled_from([None, 2]),
+                "retries": st.integers(0, 2),
+                "fallback": st.sampled_from([(), ("b", "c")]),
+                "check": st.sampled_from([None, "test"]),
+                "budget": st.sampled_from([None, 25]),
+            }
+        ),
+    )
+    def begin(self, tree, fields):
         worktree = Worktree("path", "branch", "base", "repository") if tree else None
-        self.record = draft(has_session=has_session, deadline=deadline, worktree=worktree)
+        self.first = self.record = draft(worktree=worktree, **fields)
+        self.passed = set()
         self.clock = 0
         self.alive = set()  # Processes that have been given work, and have not ended.
         self.past = []
@@ -95,16 +109,60 @@ class Delegating(RuleBasedStateMachine):
     def never_start(self, fate):
         self.happen(events.NeverStarted("why", self.now()), fate)
 
-    @rule(data=st.data(), status=st.sampled_from(["done", "failed", None]), fate=FATES)
-    def reply(self, data, status, fate):
-        begun = [task.request_id for task in self.record.tasks if task.attempts]
+    @rule(
+        data=st.data(),
+        status=st.sampled_from(["done", "failed", None]),
+        reason=st.sampled_from(["usage-limit", "provider", "auth", "exit", "budget"]),
+        fate=FATES,
+    )
+    def reply(self, data, status, reason, fate):
+        begun = [one for task in self.record.tasks if task.attempts for one in task.mail_ids]
         requests = data.draw(st.lists(st.sampled_from([*begun, "other"]), min_size=1, unique=True))
-        before = self.record
+        before, account = self.record, Account(reason, usage=Usage(10, 0))
         self.happen(replied(*requests, sender="stranger", at=self.now()), fate)
         assert self.record == before
-        self.happen(replied(*requests, status=status, at=self.now()), fate)
+        self.happen(replied(*requests, status=status, at=self.now(), account=account), fate)
         for old, new in zip(before.tasks, self.record.tasks, strict=True):
-            assert old.request_id in requests or new == old, "a reply changed another task"
+            assert old.mail_id in requests or new == old, "a reply changed another task"
+
+    @precondition(lambda self: self.due(events.SendFollowUp))
+    @rule(fate=FATES)
+    def follow_up(self, fate):
+        mail_id, is_alive = (
+            self.due(events.SendFollowUp)[0].mail_id,
+            self.record.place in self.alive,
+        )
+        self.happen(events.FollowedUp(mail_id, self.now(), is_alive), fate)
+
+    @precondition(lambda self: self.due(events.Judge))
+    @rule(reason=st.sampled_from([None, "check", "check"]), fate=FATES)
+    def judge(self, reason, fate):
+        answer = self.due(events.Judge)[0].answer
+        if self.happen(events.Judged(answer, self.now(), reason), fate) and not reason:
+            self.passed.add(answer)
+
+    @precondition(lambda self: self.record.place)
+    @rule(fate=FATES)
+    def retire(self, fate):
+        self.happen(events.Retired(self.record.place), fate)
+
+    @invariant()
+    def only_a_pass_is_done(self):
+        for task in self.record.tasks:
+            assert (
+                not (self.record.check and task.status == "done")
+                or task.ending.envelope in self.passed
+            )
+
+    @invariant()
+    def nothing_is_tried_more_often_than_was_asked(self):
+        for task in self.record.tasks:
+            causes = [one.cause for one in task.follow_ups]
+            assert set(causes) <= {"round", "retry", "fallback"}
+            assert self.first.check or "round" not in causes
+            assert causes.count("fallback") <= len(self.first.fallback)
+        if len(self.record.tasks) == 1:
+            assert causes.count("round") < 3 and causes.count("retry") <= self.first.retries
 
     @rule()
     def the_process_ends(self):
@@ -162,7 +220,9 @@ class Delegating(RuleBasedStateMachine):
     @invariant()
     def no_task_is_forgotten(self):
         if self.record.unfinished:
-            assert self.due(events.Start | events.Watch | events.End)
+            assert self.due(
+                events.Start | events.Watch | events.End | events.SendFollowUp | events.Judge
+            )
 
     @invariant()
     def a_live_process_is_on_record_and_is_ended_only_for_a_reason(self):
@@ -182,10 +242,12 @@ class Delegating(RuleBasedStateMachine):
             events.Start: self.start,
             events.Watch: lambda fate: (self.alive.clear(), self.notice_exit(False, fate)),
             events.End: self.end,
+            events.SendFollowUp: self.follow_up,
+            events.Judge: lambda fate: self.judge("check", fate),
             events.TidyWorktree: self.tidy,
             events.Announce: self.announce,
         }
-        for _ in range(5 * len(self.record.tasks) + 5):
+        for _ in range(30 * len(self.record.tasks) + 5):
             for effect in machine.effects_of(self.record)[:1]:
                 steps[type(effect)]("goes on")
         assert not machine.effects_of(self.record) and not self.record.unfinished

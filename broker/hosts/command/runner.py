@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 from broker.delegation import texts
+from broker.delegation.account import Account, Reason
 from broker.delegation.model import ResultStatus
 from broker.delegation.records import Records, Report
 from broker.hosts.command.program import Program
@@ -29,6 +30,7 @@ _FENCE_GRACE = 3.0  # For a post-edit command that is just finishing when the de
 class Answer(NamedTuple):
     status: ResultStatus
     body: str
+    reason: Reason | None = None
 
 
 class Runner:
@@ -63,8 +65,9 @@ class Runner:
 
     def _is_for_us(self, mail: Envelope, _hold: Hold | None) -> bool:
         """Our task, and earlier ones that ended before they were read, which are only cleared."""
-        task = self._delegation.find_task(mail.id)
-        return task is not None and (task is self._task or task.has_ended)
+        task = self._delegation.awaiting(mail.id)
+        is_over = (task and task.has_ended) or mail.id in self._delegation.superseded
+        return task is self._task or bool(is_over)
 
     async def _take_task(self) -> str:
         bodies: dict[str, str] = {}
@@ -74,11 +77,11 @@ class Runner:
             inbound.handled = True
 
         self._bus.on(hooks.INBOUND, take)
-        while not self._bus.scan() and self._task.request_id not in bodies:
+        while not self._bus.scan() and self._task.mail_id not in bodies:
             await asyncio.sleep(_RETRY)
-        if self._task.request_id not in bodies:
+        if self._task.mail_id not in bodies:
             raise Refused("The task is not in this delegate's inbox.")
-        return bodies[self._task.request_id]
+        return bodies[self._task.mail_id]
 
     async def _behind_the_fence(self, task: str) -> Answer:
         """The program is one run: it starts at an open fence, and its result waits for the next."""
@@ -99,7 +102,7 @@ class Runner:
             await fence.run_settled()
             await _by(self._due and self._due + _FENCE_GRACE, fence.opened())
         except TimeoutError:
-            answer = Answer("failed", texts.overran_at_the_fence(seconds, answer.body))
+            answer = Answer("failed", texts.overran_at_the_fence(seconds, answer.body), "deadline")
         finally:
             await fence.close()
         return answer
@@ -110,14 +113,17 @@ class Runner:
             data = task.encode(errors="replace")
             program = Program(self._plan["args"], data, self._screen.show, **place)
         except (OSError, ValueError) as error:
-            return Answer("failed", f"The command could not be run: {explain(error)}")
+            return Answer(
+                "failed", f"The command could not be run: {explain(error)}", "never-started"
+            )
         problem = ""
+        reason: Reason = "exit"
         try:
             await _by(self._due, program.until_exit_or_flood())
         except TimeoutError:
-            problem = texts.overran(self._delegation.deadline or 0)
+            problem, reason = texts.overran(self._delegation.deadline or 0), "deadline"
         if program.has_flooded:
-            problem = "The command was stopped."
+            problem, reason = "The command was stopped.", "output-limit"
         if problem:
             from broker.placements import offspring
 
@@ -126,16 +132,16 @@ class Runner:
         if code and not problem:
             how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
             problem = f"The command {how}."
-        return self._judge(program, problem)
+        return self._judge(program, problem, reason)
 
-    def _judge(self, program: Program, problem: str) -> Answer:
+    def _judge(self, program: Program, problem: str, reason: Reason) -> Answer:
         errors = program.errors.decode(errors="replace").strip()
         parts = [problem, errors and f"The end of its stderr:\n{errors}"]
         body = output = program.output.decode(errors="replace")
         if problem:
             body = "\n\n".join(filter(None, [*parts, output and f"Its output:\n{output}"]))
         if len(body.encode()) <= MAX_BODY:
-            return Answer("failed" if problem else "done", body)
+            return Answer("failed", body, reason) if problem else Answer("done", body)
         path = self._records.path(self._delegation.id, "output")
         try:
             files.replace(path, bytes(program.output), durable=False)
@@ -143,12 +149,17 @@ class Runner:
         except OSError as error:
             kept = f"It could not be kept: {explain(error)}"
         too_long = f"Its output is over the limit of 16 MiB. {kept}"
-        return Answer("failed", "\n\n".join(filter(None, [*parts, too_long])))
+        return Answer(
+            "failed",
+            "\n\n".join(filter(None, [*parts, too_long])),
+            reason if problem else "output-limit",
+        )
 
     async def _reply(self, answer: Answer) -> None:
         parent, last_error = self._delegation.parent, None
+        requests, extra = [self._task.mail_id], Account(answer.reason).as_extra()
         while True:
-            reply = hooks.Reply(parent, [self._task.request_id], answer.body, answer.status)
+            reply = hooks.Reply(parent, requests, answer.body, answer.status, extra=extra)
             self._bus.emit(hooks.REPLY, reply)
             if reply.envelope:
                 return

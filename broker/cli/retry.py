@@ -1,0 +1,82 @@
+"""`retry`."""
+
+import sys
+
+import click
+import msgspec
+
+from broker.api.shell import LAUNCH_PATIENCE, Shell
+from broker.cli import shell as parent
+from broker.cli.waiting import deadline_after, wait_and_print
+from broker.delegation import protocol, texts
+from broker.delegation.protocol import Request, Status
+from mailbus import ids
+from mailbus.cli import common
+from mailbus.errors import Refused
+from mailbus.mailbox import Mailbox
+
+
+@click.command()
+@click.argument("names", metavar="[ID...]", nargs=-1, shell_complete=parent.complete_id)
+@click.option("--failed", is_flag=True, help="All of yours in this checkout that need it.")
+@click.option("--model", metavar="M", help="Go on with this model.")
+@click.option("--wait", is_flag=True, help="Wait for the answers and print those.")
+@common.timeout_option
+@common.json_option
+@common.pass_mailbox
+def retry(
+    mailbox: Mailbox,
+    names: tuple[str, ...],
+    failed: bool,
+    model: str | None,
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+) -> None:
+    """Take up tasks that failed or were interrupted, and lift a usage limit's pause.
+
+    One that had begun goes on in its conversation, and is told what happened. Any other, and a
+    command agent, gets its task as it was given.
+    """
+    if bool(names) == failed:
+        raise click.UsageError("Give ids, or --failed.")
+    if timeout is not None and not wait:
+        raise click.UsageError("--timeout needs --wait.")
+    shell, caller = Shell(mailbox), parent.caller()
+    chosen = shell.to_retry() if failed else [shell.find(one, to_change=True) for one in names]
+    taken_up: dict[Request, str] = {}
+    is_any_refused = False
+    for key, (owner, is_a_command) in {
+        d.id: (d.parent, d.host == "command") for d in chosen
+    }.items():
+        try:
+            status = shell.ask(
+                owner,
+                protocol.RETRY,
+                protocol.Retry(key, None if failed and is_a_command else model),
+                patience=LAUNCH_PATIENCE,
+                caller=caller,
+                attend=wait and owner == shell.address,
+                new_id=ids.new_id(),
+            )
+        except Refused as refusal:
+            common.remark(f"{key[:8]}: {refusal}")
+            is_any_refused = True
+            continue
+        taken_up[Request(status.id, status.request_id)] = owner
+        if not wait:
+            _print(status, as_json)
+    if not chosen:
+        common.remark("Nothing here has failed or is held up.")
+    if wait:
+        wait_and_print(shell, taken_up, deadline=deadline_after(timeout), as_json=as_json)
+    if is_any_refused:
+        sys.exit(1)
+
+
+def _print(status: Status, as_json: bool) -> None:
+    if as_json:
+        common.write_json([msgspec.to_builtins(status)])
+    else:
+        common.write_text(status.id)
+        common.remark(texts.started(status))

@@ -1,0 +1,149 @@
+"""What a person does on coming back to a delegation: `retry` it, or `open` it in a window."""
+
+import uuid
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from broker.background import Signal
+from broker.caller import Caller
+from broker.delegation import consent, events, naming
+from broker.delegation.book import Book, now
+from broker.delegation.intake import Intake, OnTask
+from broker.delegation.launch import Planner
+from broker.delegation.mailer import TaskMailer
+from broker.delegation.model import Delegation
+from broker.delegation.pauses import Pauses
+from broker.delegation.plans import Plans
+from broker.delegation.protocol import Delegate, Request, Retry
+from broker.delegation.records import Records, Report
+from broker.delegation.starter import Starter
+from broker.placements.place import Window
+from mailbus.errors import Refused
+
+_PATIENCE = 60.0
+
+
+class Comebacks:
+    def __init__(
+        self,
+        book: Book,
+        records: Records,
+        planner: Planner,
+        plans: Plans,
+        pauses: Pauses,
+        mailer: TaskMailer,
+        intake: Intake,
+        starter: Starter,
+        changed: Signal,
+    ) -> None:
+        self._book, self._records, self._planner, self._plans = book, records, planner, plans
+        self._pauses, self._mailer, self._intake = pauses, mailer, intake
+        self._starter, self._changed = starter, changed
+
+    async def retry(
+        self, asked: Retry, request_id: str, caller: Caller, on_task: OnTask
+    ) -> Request:
+        """Take up a task that failed or was interrupted, or let a waiting one go on."""
+        async with self._intake.holding(asked.id) as delegation:
+            naming.check_may_delegate(self._records, delegation.parent, caller.env)
+            if not delegation.find_task(request_id):
+                model = await self._model(delegation, asked, caller)
+                if delegation.task.can_be_retried and not delegation.pool:
+                    return await self._go_on(delegation, model, request_id, caller, on_task)
+                self._let_go_on(delegation, model)
+        if delegation.pool and delegation.task.can_be_retried:
+            return await self._offer_again(delegation, caller, on_task)
+        return await self._intake.repeat(delegation, delegation.task.request_id, caller, on_task)
+
+    async def open(self, key: str, caller: Caller) -> None:
+        """Return once it has a window."""
+        async with self._intake.holding(key) as delegation:
+            _check_can_be_shown(delegation, caller)
+            consent.check_again(delegation, caller.power, caller.env)
+            if delegation.running and isinstance(delegation.place, Window):
+                return
+            limits = delegation.task.limits
+            if limits.parent_only:
+                raise Refused(f"Only its own session can reopen it. Resume {delegation.parent}.")
+            shown = replace(delegation, headless=False)
+            plan, _, tree = await self._intake.prepare(shown, caller, limits)
+            if not delegation.running:
+                await self._clear_place(delegation)
+                await self._starter.reopen(shown, plan, tree)
+                return
+            usage = (self._records.report_of(key) or Report()).usage
+            if delegation.place:
+                self._book.apply(key, events.Moved(delegation.place, now(), usage))
+            self._plans.supply(key, plan)
+            self._plans.note(self._book.require(key))
+        await self._changed.within(_PATIENCE, lambda: not self._book.require(key).queued)
+
+    async def _model(self, delegation: Delegation, asked: Retry, caller: Caller) -> str | None:
+        if asked.model and delegation.pool:
+            raise Refused(f"{delegation.name} went to a pool, whose worker chooses the model.")
+        return asked.model and await self._planner.model_for(delegation, asked.model, caller)
+
+    async def _go_on(
+        self,
+        delegation: Delegation,
+        model: str | None,
+        request_id: str,
+        caller: Caller,
+        on_task: OnTask,
+    ) -> Request:
+        tasks, ending = delegation.ended_with(delegation.task), delegation.task.ending
+        text = self._mailer.to_go_on(delegation, tasks, (ending and ending.reason) or "")
+        retry_of = tuple(task.request_id for task in tasks)
+        request = await self._intake.add_task(
+            delegation, text, request_id, caller, on_task, retry_of=retry_of, model=model
+        )
+        self._dismiss(delegation)
+        self._pauses.lift(delegation.host, model or delegation.model)
+        return request
+
+    def _let_go_on(self, delegation: Delegation, model: str | None) -> None:
+        if not (delegation.queued or delegation.needing_a_plan or delegation.task.can_be_retried):
+            state = delegation.task.status or delegation.task.state
+            raise Refused(f"{delegation.name} is {state}. `mailbus resume` gives a further task.")
+        if model:
+            self._book.apply(delegation.id, events.Redirected(model))
+        self._pauses.lift(delegation.host, model or delegation.model)
+        self._pauses.wake_all()
+
+    async def _offer_again(self, old: Delegation, caller: Caller, on_task: OnTask) -> Request:
+        """Its conversation is on another machine, so a new delegation takes its place."""
+        schema = self._records.path(old.id, "schema.json")
+        asked = Delegate(
+            old.agent,
+            self._mailer.as_given(old, [old.task]),
+            label=old.name.removeprefix(f"{old.agent}-"),
+            on=old.pool,
+            schema=Path(schema).read_text() if old.has_schema else None,
+            budget=old.budget,
+        )
+        key = str(uuid.uuid5(uuid.UUID(old.id), "retry"))  # The same again, if this is repeated.
+        request = await self._intake.delegate(key, asked, caller, on_task, None, is_typed=False)
+        self._dismiss(old)
+        self._book.apply(old.id, events.Closed(now()))
+        return request
+
+    def _dismiss(self, delegation: Delegation) -> None:
+        """Whoever retries a task knows that it failed."""
+        for task in delegation.ended_with(delegation.task):
+            self._book.apply(delegation.id, events.Shown(task.request_id, task.news, False))
+
+    async def _clear_place(self, delegation: Delegation) -> None:
+        if delegation.place:
+            self._book.apply(delegation.id, events.Retired(delegation.place))
+        await self._changed.within(_PATIENCE, lambda: not self._book.require(delegation.id).place)
+
+
+def _check_can_be_shown(delegation: Delegation, caller: Caller) -> None:
+    name, wait = delegation.name, f"`mailbus wait {delegation.id[:8]}` prints its result."
+    if not delegation.has_session:
+        raise Refused(f"{name} is a command with no window. {wait}")
+    if not delegation.running and delegation.unfinished:
+        state = "is queued" if delegation.queued else "is having its answer checked"
+        raise Refused(f"{name} {state}, and has no window. {wait}")
+    caller.require("tmux", f"A window needs tmux 3.0 or later, which is not on PATH. {wait}")
