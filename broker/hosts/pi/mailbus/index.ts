@@ -121,6 +121,7 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
       caller: describe(pi, ctx, false),
       protocol: 2,
     });
+    described.tools = ""; // This broker has heard nothing that the last one did.
     Object.assign(process.env, env);
     tools.forEach(registerTool);
     commands.forEach(registerCommand);
