@@ -9,10 +9,30 @@ export interface Step {
   text?: string;
 }
 
+/** The structured facts that a host has about a provider's error. */
+export interface Cause {
+  code?: string;
+  status?: number;
+  /** In seconds. */
+  retry_after?: number;
+  /** In seconds since the epoch. */
+  resets_at?: number;
+}
+
+/** What one response of a model cost. `input` leaves out cached tokens, and `cost` is in dollars. */
+export interface Usage {
+  input?: number;
+  output?: number;
+  cache_read?: number;
+  cache_write?: number;
+  cost?: number;
+}
+
 export interface Turn {
   status: "done" | "failed" | "stopped" | "interrupted";
   steps: Step[];
   error?: string;
+  cause?: Cause;
 }
 
 export interface Work {
@@ -59,12 +79,12 @@ export interface Calls {
   ready(standing: { running: boolean; typed: boolean; work?: Work[] }): void;
   described(args: { caller: object }): void;
   renamed(args: { name: string }): void;
-  described(args: { caller: object }): void;
   typed(args: Nothing): void;
   started(args: Nothing): void;
   settled(turn: Turn): void;
   background(args: { work: Work[] }): void;
-  needs_person(args: { needed: boolean }): void;
+  used(args: { usage: Usage; goes_on?: boolean }): void;
+  needs_person(args: { needed: boolean; question?: string }): void;
   stored(args: { keys: string[] }): void;
   admit(args: { tool?: string; read_only?: boolean }): void;
   edited(args: { path: string }): void;
