@@ -196,10 +196,21 @@ def takes_files(command: str) -> bool:
     return bool(re.search(r"\$\{?[@*#1-9]|\bfor\s+\w+\s*(;|\sdo\b)", command))
 
 
+def is_top_of_a_checkout(folder: str) -> bool:
+    """An empty `.git` is none. A sandbox may put one in a folder while a command runs."""
+    path = f"{folder}/.git"
+    try:
+        return os.path.exists(f"{path}/HEAD") or (
+            os.path.isfile(path) and os.path.getsize(path) > 0
+        )
+    except OSError:
+        return False
+
+
 def checkout_of(cwd: str) -> str:
     """The top of the git checkout around a folder, or the folder itself outside one."""
     start = top = os.path.realpath(cwd)
-    while not os.path.exists(f"{top}/.git"):
+    while not is_top_of_a_checkout(top):
         if top == "/":
             return start
         top = os.path.dirname(top)

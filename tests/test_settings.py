@@ -130,3 +130,10 @@ def test_writers_at_once_lose_nothing(world):
     writers = [world.start("mailbus", "config", "set", *pair) for pair in values.items()]
     assert [writer.wait() for writer in writers] == [0] * 4
     assert load(world) == ("fmt", (), 3, 2, ("/a",), (), False)
+
+
+def test_a_sandboxs_empty_git_folder_makes_no_checkout(world):
+    (world.path / ".git").mkdir()
+    assert settings.checkout_of(str(world.project)) == str(world.project)
+    world.run("git", "init", "-q", cwd=world.path)
+    assert settings.checkout_of(str(world.project)) == str(world.path)

@@ -33,9 +33,11 @@ def retry(
     timeout: float | None,
     as_json: bool,
 ) -> None:
-    """Take up tasks that failed or were interrupted, and lift a usage limit's pause.
+    """Take up tasks that failed or were interrupted.
 
-    One that had begun goes on in its conversation, and is told what happened. Any other, and a
+    This also lifts a usage limit's pause.
+
+    A task that had begun goes on in its conversation, and is told what happened. Any other, and a
     command agent, gets its task as it was given.
     """
     if bool(names) == failed:

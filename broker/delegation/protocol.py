@@ -150,10 +150,8 @@ class Status(Struct, frozen=True):
 
     @property
     def has_failed(self) -> bool:
-        return self.state == "closed-without-result" or (self.state, self.status) == (
-            "done",
-            "failed",
-        )
+        is_failure = self.state == "done" and self.status == "failed"
+        return is_failure or self.state == "closed-without-result"
 
     @property
     def wants_a_retry(self) -> bool:

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, Self
 
-from mailbus import text
+from mailbus import settings, text
 from mailbus.errors import Refused
 
 PATIENCE = 300.0
@@ -59,7 +59,7 @@ class Git:
 
     @property
     def is_checkout(self) -> bool:
-        return os.path.exists(f"{self.top}/.git")
+        return settings.is_top_of_a_checkout(self.top)
 
     @property
     def own_folder(self) -> str:
@@ -77,10 +77,10 @@ class Git:
         return other
 
     def run(self, *args: str, input: str = "", fine: Collection[int] = (0,)) -> str:
-        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+        options = [word for setting in _SETTINGS for word in ("-c", setting)]
         try:
             done = subprocess.run(
-                ["git", *settings, *args],
+                ["git", *options, *args],
                 input=os.fsencode(input),
                 capture_output=True,
                 cwd=self.top,

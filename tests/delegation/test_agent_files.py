@@ -324,7 +324,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(
         (markdown("description: >\n  Plans\n  permissionMode: plan"), "part of the description"),
         (markdown(NOT_YAML + "\u200bmaxTurns: 3"), "not a line of the form"),
         (markdown("name: a\n\x1b[1mtools\x1b[0m: read"), "not a line of the form"),
-        (markdown(f"check: {' '.join(map(str, range(3000)))}"), "over 2000 words"),
+        (markdown(f"command: {' '.join(map(str, range(3000)))}"), "over 2000 words"),
         ("name: a\npermissionMode: plan\n---\nBody", "no header"),
         ("---\nname: a\n---\nmaxTurns: 3\n---\nBody", "below its header"),
         ("---\n---\nname: a\nmaxTurns: 3\n---\nBody", "below its header"),

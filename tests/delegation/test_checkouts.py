@@ -9,6 +9,7 @@ from tests.rig.world import until
 def other(world):
     for checkout in (world.project, world.path / "other"):
         (checkout / ".git").mkdir(parents=True)
+        (checkout / ".git/HEAD").touch()
         (checkout / "src").mkdir()
     return world.path / "other"
 

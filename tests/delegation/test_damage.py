@@ -105,9 +105,50 @@ def test_a_crash_while_a_worktree_is_made_leaves_nothing(world):
     world.agent("echo", command="cat")
     asking = world.start("mailbus", "delegate", "echo", "go", "--worktree=half")
     signal.read_text()
+    asking.kill()
+    asking.wait()
     world.kill_broker("user")
     signal.write_text("")
-    assert asking.wait(60) == 1
     assert world.json("status") == []
     until(lambda: not list((world.root / ".mailbus/delegations").iterdir()), "the draft to go")
     assert "half" not in git("branch") and len(git("worktree", "list").splitlines()) == 1
+
+
+def test_a_launch_follows_a_killed_broker_to_the_next_and_runs_once(world):
+    os.mkfifo(signal := world.path / "in-the-listener")
+    world.install_plugin(f"""
+import os
+def register(bus):
+    def pause(_launch):
+        if os.path.exists({str(signal)!r}):
+            open({str(signal)!r}, "w").close()
+            os.read(os.pipe()[0], 1)
+    bus.on("session:launch", pause)
+""")
+    world.agent("count", command=["sh", "-c", "echo >>runs; cat"])
+    asking = world.start("mailbus", "delegate", "count", "go", "--wait")
+    signal.read_text()
+    signal.unlink()
+    world.kill_broker("user")
+    assert asking.communicate(timeout=60)[0] == "go\n"
+    assert (world.project / "runs").read_text() == "\n" and len(world.json("status")) == 1
+
+
+def test_a_result_that_a_reader_took_for_want_of_its_hold_still_counts(world, held):
+    status = world.delegate("held", "go")
+    run = held.started()
+    world.kill_broker("user")
+    (world.root / ".mailbus/holds/user" / status["request_id"]).write_text('{"ver')
+    run.finish("taken")
+    assert world.json("scan", "--wait", "--timeout=60")[0]["body"] == "taken"
+    assert world.outcome(status["id"])["body"] == "taken"
+
+
+def test_a_delegate_whose_record_is_lost_can_still_be_closed(world):
+    world.agent("slow", command=["sh", "-c", "echo $$ >pid; exec sleep 900"])
+    status = world.delegate("slow", "go")
+    pid = until(lambda: (path := world.project / "pid").exists() and path.read_text().strip())
+    world.kill_broker("user")
+    record_of(world, status).write_text("{")
+    assert "has been ended" in world.mailbus("close", status["id"]).stderr
+    until(lambda: world.run("kill", "-0", pid, code=None).returncode)

@@ -31,9 +31,11 @@ def test_after_a_reboot_a_wait_in_the_checkout_takes_the_queue_up(world, held, o
 
     status = world.status(queued[0])
     assert status["state"] == "queued" and f"mailbus wait {queued[0][:8]}" in status["note"]
-    assert "It starts when someone runs" in world.mailbus("status").stdout
+    assert "It goes on when someone runs" in world.mailbus("status").stdout
     elsewhere = world.mailbus("wait", queued[1], "--timeout", "1", cwd=world.home, code=124)
     assert f"in {world.project}" in elsewhere.stderr
+    assert "earlier task" in world.mailbus("resume", queued[1], "x", cwd=world.home, code=1).stderr
+    assert "goes ahead of" in world.mailbus("delegate", "show", "x", "--wait", code=3).stderr
     assert world.mailbus("wait", queued[1], env={"WHO": "new"}).stdout == "bnew\n"
     first, second = map(world.outcome, queued)
     assert first["body"] == "anew\n" and first["since"] < second["since"]
@@ -179,3 +181,18 @@ def test_close_works_on_a_full_disk_with_no_broker(world, held):
         assert "Closed" in world.mailbus("close", status["id"]).stderr
         run.ended()
     assert world.status(status["id"])["state"] == "closed"
+
+
+@disk.with_a_small_disk
+def test_a_close_on_a_full_disk_outlasts_the_broker(world, held, one_place):
+    world.agent("touch", command="touch ran")
+    world.agent("echo", command="cat")
+    world.delegate("held", "first")
+    first = held.started()
+    closed, last = world.delegate("touch", "x"), world.delegate("echo", "last")
+    with disk.full(world):
+        world.mailbus("close", closed["id"])
+        world.kill_broker("user")
+    first.finish()
+    assert world.outcome(last["id"])["body"] == "last"
+    assert world.status(closed["id"])["state"] == "closed" and not (world.project / "ran").exists()

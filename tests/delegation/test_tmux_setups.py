@@ -78,3 +78,12 @@ def test_a_process_that_outlives_its_window_is_not_gone(world, held):
     assert world.status(status["id"])["state"] == "unknown"
     run.finish()
     assert world.outcome(status["id"])["status"] == "done"
+
+
+def test_what_a_hook_types_into_a_new_window_is_not_taken_for_a_person(world, model, pi):
+    typing = "send-keys 'source venv/bin/activate' Enter"
+    (world.home / ".tmux.conf").write_text(f'set-hook -g after-new-session "{typing}"\n')
+    world.agent("scout", "Look.")
+    model.on("the job", "Done.")
+    assert world.mailbus("delegate", "scout", "the job", "--wait").stdout == "Done.\n"
+    until(lambda: not ours(world), "the window to close by itself")

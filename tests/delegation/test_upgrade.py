@@ -28,7 +28,7 @@ def stored(world):
             path.symlink_to(entry["link"])
         else:
             path.write_text(entry)
-    (world.project / ".git").mkdir()
+    world.run("git", "init", "-q")
 
 
 def test_a_stored_root_opens_whole(world, stored, model, pi):

@@ -28,7 +28,8 @@ def test_a_stopped_broker_times_a_wait_out(world, held):
     status = world.delegate("held", "go")
     run, broker = held.started(), world.brokers()["user"]
     os.kill(broker, signal.SIGSTOP)
-    assert "Is it stopped?" in world.mailbus("wait", status["id"], "--timeout=1", code=124).stderr
+    assert "mailbus doctor" in world.mailbus("wait", status["id"], "--timeout=1", code=124).stderr
+    assert "kill -CONT" in world.mailbus("doctor", code=1).stdout
     unsent = world.mailbus("delegate", "held", "two", "--wait", "--timeout=1", code=124)
     assert "Nothing was sent" in unsent.stderr
     os.kill(broker, signal.SIGCONT)

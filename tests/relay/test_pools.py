@@ -165,3 +165,22 @@ def test_pools_need_a_relay_and_real_agents(world):
     refused = world.mailbus("worker", "--pool=p", "--allow", "job", "jbo", code=1)
     assert "Did you mean job?" in refused.stderr
     assert world.json("status") == []
+
+
+def test_a_parent_sends_a_schema_and_a_lower_budget_and_the_worker_has_the_rest(world, nodes):
+    script = 'cat >/dev/null; echo >>tries; test "$(wc -l <tries)" -gt 1 && echo 7'
+    world.agent("flaky", command=["sh", "-c", script], retries=1, budget=100, check="touch checked")
+    desk, lab = nodes
+    lab.work("--allow", "flaky")
+
+    def ask(schema, budget, code):
+        flags = ("--on=builders", "--schema", schema, "--budget", budget, "--wait")
+        return desk.json("delegate", "flaky", "x", *flags, code=code)[0]
+
+    outcome = ask('{"type": "integer"}', 900, 0)
+    assert (outcome["data"], outcome["attempts"]) == (7, 2) and (lab.folder / "checked").exists()
+    misfit = ask('{"type": "string"}', 50, 3)
+    assert misfit["reason"] == "schema"
+    assert [one["budget"] for one in lab.json("status", "--as", "worker-builders")] == [100, 50]
+    [again] = desk.json("retry", "--failed", "--wait", code=3)
+    assert again["id"] != misfit["id"] and again["reason"] == "schema"
