@@ -108,6 +108,10 @@ class Assignment:
     def is_exiting(self) -> bool:
         return self._report.exiting
 
+    @property
+    def is_stopping(self) -> bool:
+        return self._stop is not None
+
     def expect_host(self) -> None:
         """A host that is held at a dialog before it attaches cannot say so itself."""
         if self.is_headless:

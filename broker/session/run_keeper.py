@@ -184,10 +184,15 @@ class RunKeeper:
             # The delegate stayed only for this, and no turn is coming to tell of its end.
             self._keepalive_tasks.start(self._assignment.run_ended("done"))
 
-    def _used(self, usage: Usage, goes_on: bool = False) -> None:
-        """What one response of a model cost. `goes_on` says that it called a tool."""
-        if self._assignment:
-            self._assignment.used(usage, goes_on=goes_on)
+    def _used(self, usage: Usage, goes_on: bool = False) -> bool:
+        """What one response of a model cost. `goes_on` says that it called a tool.
+
+        Returns whether the turn is to stop, since our `abort` may reach the host too late.
+        """
+        if not self._assignment:
+            return False
+        self._assignment.used(usage, goes_on=goes_on)
+        return self._assignment.is_stopping
 
     def _needs_person(self, needed: bool, question: str = "") -> None:
         if not self._assignment:

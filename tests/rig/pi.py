@@ -26,6 +26,8 @@ class Pi:
     name = "pi"
     has_background_commands = goes_on_after_its_limit = False
     wakes_for_helpers = True  # A helper's end starts a turn, in which the model reads its report.
+    two_models = ("local/m1", "local/m2")
+    asks_about = "Allow? risky"  # What the question of `permission_question` says.
 
     def __init__(self, world, model, build="pi"):
         self.world = world

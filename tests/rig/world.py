@@ -89,7 +89,8 @@ class World:
             for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
                 with suppress(OSError):
                     pipe.close()
-        for pid in {*brokers, *self.brokers().values()}:
+        headless = (process.pid for process in self.delegates())
+        for pid in {*brokers, *self.brokers().values(), *headless}:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         shutil.rmtree(self.path, ignore_errors=True)
@@ -166,6 +167,17 @@ class World:
         store = Store(self.root)
         addresses = (path.stem for path in self.root.glob(".mailbus/brokers/[!.]*.json"))
         return {one: its[0] for one in addresses if (its := endpoint.running_broker(store, one))}
+
+    def delegates(self):
+        """The live processes of this world's delegates, their own brokers included."""
+        import psutil
+
+        return [
+            process
+            for process in psutil.process_iter(["environ"])
+            if (env := process.info["environ"] or {}).get("MAILBUS_ROOT") == str(self.root)
+            and "PI_DELEGATE_PARENT" in env
+        ]
 
     def delegate(self, *args, **options):
         """Start a delegation from a shell, and return its status object."""

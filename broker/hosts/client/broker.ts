@@ -25,6 +25,8 @@ export interface Session {
   /** Attach on a new connection, and register what the broker offers. */
   introduce(connection: Connection): Promise<void>;
   warn(reason: string): void;
+  /** No broker can be had. A host that has no person is of no more use then. */
+  giveUp?(): void;
 }
 
 export class Broker {
@@ -39,7 +41,7 @@ export class Broker {
   private isReady = false;
   private turn?: object;
   private typed = false;
-  private isPersonNeeded = false;
+  private need: Args<"needs_person"> = { needed: false };
   private work?: Work[];
 
   constructor(transport: Transport) {
@@ -98,8 +100,8 @@ export class Broker {
     return this.report("typed", {});
   }
 
-  async needsPerson(needed: boolean): Promise<void> {
-    if (needed !== this.isPersonNeeded) await this.report("needs_person", { needed: (this.isPersonNeeded = needed) });
+  async needsPerson(needed: boolean, question?: string): Promise<void> {
+    if (needed !== this.need.needed) await this.report("needs_person", (this.need = { needed, question }));
   }
 
   turnBegan(): Promise<void> {
@@ -136,7 +138,10 @@ export class Broker {
 
   private attach(): Promise<void> {
     return (this.attaching ??= this.connect()
-      .catch((error) => this.fail(messageOf(error)))
+      .catch((error) => {
+        this.fail(messageOf(error));
+        this.session.giveUp?.();
+      })
       .finally(() => (this.attaching = undefined)));
   }
 
@@ -168,7 +173,7 @@ export class Broker {
   private async introduce(connection: Connection): Promise<void> {
     await this.session.introduce(connection);
     if (this.isReady) await connection.call("ready", this.standing());
-    if (this.isPersonNeeded) await connection.call("needs_person", { needed: true });
+    if (this.need.needed) await connection.call("needs_person", this.need);
   }
 
   private fail(reason: string): void {

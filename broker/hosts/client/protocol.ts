@@ -83,7 +83,8 @@ export interface Calls {
   started(args: Nothing): void;
   settled(turn: Turn): void;
   background(args: { work: Work[] }): void;
-  used(args: { usage: Usage; goes_on?: boolean }): void;
+  /** Answers whether the turn is to stop, since the `abort` that follows may come too late. */
+  used(args: { usage: Usage; goes_on?: boolean }): boolean;
   needs_person(args: { needed: boolean; question?: string }): void;
   stored(args: { keys: string[] }): void;
   admit(args: { tool?: string; read_only?: boolean }): void;

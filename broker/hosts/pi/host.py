@@ -2,13 +2,14 @@
 
 import os
 from dataclasses import replace
+from itertools import pairwise
 
 from broker.agents.agent import Agent
 from broker.caller import Caller
 from broker.delegation.spec import LaunchSpec
 from broker.hosts.base import Host
 from broker.hosts.findings import version_in
-from broker.hosts.pi import catalog, inheritance, models, power, program, tools
+from broker.hosts.pi import catalog, headless, inheritance, models, power, program, tools
 from broker.hosts.pi.connection import PiConnection
 from broker.power import Power
 from broker.rpc.wire import Peer
@@ -69,6 +70,7 @@ class PiHost(Host):
             args = ["--session", spec.session_file]
         else:
             args = ["--session-id", delegation.id]
+        # With either flag Pi never asks about trust, in a window or out of one.
         is_trusted = spec.limits.trusted_by == self.name
         args += ["--name", delegation.name, "--approve" if is_trusted else "--no-approve"]
         # A worktree may not have been made yet.
@@ -84,6 +86,8 @@ class PiHost(Host):
         args += [word for flag, value in chosen.items() if value for word in (flag, value)]
         if delegation.tools == ():
             args.append("--no-tools")
+        if spec.headless:
+            args += headless.MODE
         start = inheritance.start_for(caller, delegation.model, delegation.host_keys)
         args, env = program.with_mailbus(start.command, args)
         env |= start.env
@@ -91,6 +95,9 @@ class PiHost(Host):
         if sessions := caller.env.get("PI_CODING_AGENT_SESSION_DIR"):
             env["PI_CODING_AGENT_SESSION_DIR"] = caller.path(sessions)
         return args, env
+
+    def wrap(self, args: list[str]) -> list[str]:
+        return headless.command(args) if headless.MODE in pairwise(args) else args
 
     def connection(self, peer: Peer, version: str) -> HostConnection:
         if version_in(version) < program.OLDEST:

@@ -2,7 +2,9 @@
 
 import type { ExtensionAPI, ExtensionContext, MessageEndEvent } from "@earendil-works/pi-coding-agent";
 import type { Broker } from "../../client/broker.ts";
-import type { Step, Turn, Work } from "../../client/protocol.ts";
+import type { Cause, Step, Turn, Work } from "../../client/protocol.ts";
+import { holdDialogs, isHeadless } from "./headless.ts";
+import { causeOf } from "./provider.ts";
 import { textOf } from "./transcript.ts";
 
 type Reply = Extract<MessageEndEvent["message"], { role: "assistant" }>;
@@ -14,9 +16,12 @@ const NEWS: Work = { id: "news", kind: "news" };
 export class Facts {
   /** The end of a turn, if it is reported only after Pi has moved on. */
   lateReport?: Promise<void>;
+  /** Whether a headless Pi has come to a question, from which it never goes on. */
+  isStuck = false;
   // Replies are read when the turn ends, since a later extension may rewrite one.
   private log: (Reply | Step)[] = [];
   private work = new Map<string, Work>();
+  private cause?: Cause;
   private keyAt = 0;
   private wasAborted = false;
   private isPersonsStop?: boolean;
@@ -33,12 +38,12 @@ export class Facts {
     // This request carries whatever news there was.
     pi.on("context", () => void this.work.delete(NEWS.id));
     pi.on("message_end", ({ message }) => void (message.role === "assistant" && this.log.push(message)));
+    pi.on("turn_start", () => void (this.cause = undefined));
+    pi.on("after_provider_response", ({ status, headers }) => void (this.cause = causeOf(status, headers)));
     pi.on("agent_end", (_event, ctx) => void (this.wasAborted = Boolean(ctx.signal?.aborted)));
-    pi.on("ui_prompt_start", (_event, ctx) => {
-      if (ctx.signal) this.log.push({ kind: "asked" });
-      return broker.needsPerson(true);
-    });
-    pi.on("ui_prompt_end", () => broker.needsPerson(false));
+    pi.on("ui_prompt_start", ({ title }, ctx) => this.asked(title, ctx));
+    if (isHeadless) pi.on("session_start", (_event, ctx) => holdDialogs(ctx, (question) => this.asked(question, ctx)));
+    else pi.on("ui_prompt_end", () => broker.needsPerson(false));
 
     // An extension that compacts has to stop the turn first, and may go on afterwards.
     pi.on("session_before_compact", ({ reason }) => void (reason === "manual" && this.began("compaction")));
@@ -65,7 +70,7 @@ export class Facts {
     const steps = log.flatMap(stepsOf);
     const report = (status: Turn["status"], error?: string) => {
       this.report();
-      return this.broker.turnEnded({ status, steps, error });
+      return this.broker.turnEnded({ status, steps, error, cause: this.cause });
     };
     if (!aborted && last?.stopReason === "error") return report("failed", last.errorMessage);
     if (!aborted && last?.stopReason !== "aborted") return report("done");
@@ -76,6 +81,12 @@ export class Facts {
       .then(() => ctx.isIdle())
       .catch(() => true) // The session has been replaced.
       .then((isIdle) => report(isIdle ? "stopped" : "interrupted"));
+  }
+
+  private asked(question: string | undefined, ctx: ExtensionContext): Promise<void> {
+    if (ctx.signal) this.log.push({ kind: "asked" });
+    this.isStuck = isHeadless;
+    return this.broker.needsPerson(true, question);
   }
 
   private keyWasPressed(): boolean {

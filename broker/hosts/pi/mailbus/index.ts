@@ -5,6 +5,7 @@ import { Broker } from "../../client/broker.ts";
 import { type Connection, messageOf } from "../../client/connection.ts";
 import type { DeclaredCommand, DeclaredTool, Effects, Level } from "../../client/protocol.ts";
 import { describe } from "./describe.ts";
+import { isHeadless, leave } from "./headless.ts";
 import { provideHooks } from "./hooks.ts";
 import { SocketTransport } from "./socket.ts";
 import { keepExclusions, loadout } from "./tools.ts";
@@ -28,6 +29,7 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
   keepExclusions(pi);
   const turns = new Turns(pi, broker);
   let ctx: ExtensionContext;
+  let opened: Promise<void> | undefined;
   let wanted: Record<string, boolean> = {};
   let described = { tools: "", heard: Promise.resolve() };
 
@@ -39,7 +41,7 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
   }
 
   function notify(text: string, level: Level = "info"): void {
-    if (ctx.hasUI) ctx.ui.notify(text, level);
+    if (ctx.hasUI && !isHeadless) ctx.ui.notify(text, level);
     else console.error(text);
   }
 
@@ -62,11 +64,7 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
       wanted = tools;
       setActive();
     },
-    quit() {
-      turns.quitting = ctx.isIdle() && !ctx.ui.getEditorText();
-      if (turns.quitting) setImmediate(() => ctx.shutdown());
-      return turns.quitting;
-    },
+    quit: () => turns.quit(ctx),
   };
 
   function registerTool({ hidden, ...tool }: DeclaredTool): void {
@@ -128,11 +126,18 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
     setActive(); // Pi brings back a tool that was active when the session was last open.
   }
 
-  pi.on("session_start", async (_event, context) => {
+  function open(context: ExtensionContext): Promise<void> {
     ctx = context;
     delete process.env.MAILBUS_ADDRESS;
     const address = ctx.sessionManager.getSessionId();
-    await broker.open({ address, effects, introduce, warn: (reason) => notify(`mailbus: ${reason}`, "warning") });
+    const warn = (reason: string) => notify(`mailbus: ${reason}`, "warning");
+    return broker.open({ address, effects, introduce, warn, giveUp: isHeadless ? leave : undefined });
+  }
+
+  // An earlier extension may ask something as the session starts, and so keep that event from us.
+  if (isHeadless) pi.on("ui_prompt_start", (_event, context) => (opened ??= open(context)));
+  pi.on("session_start", async (_event, context) => {
+    await (opened ??= open(context));
     if (across.mailbusFarewell) notify(across.mailbusFarewell);
     across.mailbusFarewell = undefined;
   });

@@ -6,6 +6,8 @@ import type { Broker } from "../../client/broker.ts";
 import { Lost, messageOf } from "../../client/connection.ts";
 import type { Args, How, Shown } from "../../client/protocol.ts";
 import { Facts } from "./facts.ts";
+import { isHeadless, leave } from "./headless.ts";
+import { reportUsage } from "./provider.ts";
 import { type Item, Transcript } from "./transcript.ts";
 
 const READ_ONLY = new Set(["read", "grep", "find", "ls"]);
@@ -32,6 +34,7 @@ export class Turns {
     this.broker = broker;
     this.transcript = new Transcript(pi);
     this.facts = new Facts(pi, broker);
+    reportUsage(pi, broker, (ctx) => this.abort(ctx));
 
     pi.on("input", async (event) => {
       if (event.source === "extension") return;
@@ -82,6 +85,15 @@ export class Turns {
   abort(ctx: ExtensionContext): void {
     this.facts.expectStop();
     ctx.abort();
+    // Pi would wait for the dialog's answer before it ended the turn.
+    if (this.facts.isStuck) void this.facts.turnEnded(ctx, true);
+  }
+
+  /** Returns whether Pi will quit. It does not while there is work, or a draft. */
+  quit(ctx: ExtensionContext): boolean {
+    this.quitting = this.facts.isStuck || (ctx.isIdle() && !ctx.ui.getEditorText());
+    if (this.quitting) setImmediate(isHeadless ? leave : () => ctx.shutdown());
+    return this.quitting;
   }
 
   async show(how: How, items: Item[], ctx: ExtensionContext): Promise<Shown> {
@@ -89,7 +101,7 @@ export class Turns {
     const isBusy = !ctx.isIdle();
     const promptIsComing = Date.now() - this.typedAt < 1000;
     const mayWake = !promptIsComing && (this.lingering || !exitsWhenIdle(ctx));
-    if (this.quitting || isBusy !== (how === "steer") || (how === "wake" && !mayWake)) return "not-now";
+    if (this.quitting || this.facts.isStuck || isBusy !== (how === "steer") || (how === "wake" && !mayWake)) return "not-now";
     const fresh = this.transcript.fresh(items, ctx);
     if (how === "wake" && fresh.length) return (this.waking = this.wake(fresh, ctx));
     if (how === "steer") this.transcript.holdForGap(fresh);
