@@ -4,10 +4,13 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from broker.caller import Caller
+from broker.delegation.account import Usage
 from broker.hosts.attachment import Attachment
 from broker.rpc.wire import Handler, Peer
+from broker.session.failures import Cause
 from broker.session.protocol import (
     VERSION,
     CannotStart,
@@ -32,6 +35,7 @@ class _Standing:
     running: bool = False
     typed: bool = False
     needs_person: bool = False
+    question: str = ""
     work: Sequence[Work] = ()
 
 
@@ -50,14 +54,25 @@ class Reports:
     def person_typed(self) -> None:
         self._broker.report("typed", lambda: self._note(typed=True))
 
-    def needs_person(self, needed: bool) -> None:
-        self._broker.report("needs_person", lambda: self._note(needs_person=needed), needed=needed)
+    def needs_person(self, needed: bool, question: str = "") -> None:
+        heard = partial(self._note, needs_person=needed, question=question)
+        self._broker.report("needs_person", heard, needed=needed, question=question)
+
+    def used(self, usage: Usage, *, goes_on: bool = False) -> None:
+        """What one response of a model cost. `goes_on` says that more work follows it."""
+        self._broker.report("used", usage=usage, goes_on=goes_on)
 
     def turn_began(self) -> None:
         self._broker.report("started", lambda: self._note(running=True))
 
-    def turn_ended(self, status: TurnStatus, steps: Sequence[Step] = (), error: str = "") -> None:
-        turn = {"status": status, "steps": steps, "error": error}
+    def turn_ended(
+        self,
+        status: TurnStatus,
+        steps: Sequence[Step] = (),
+        error: str = "",
+        cause: Cause | None = None,
+    ) -> None:
+        turn = {"status": status, "steps": steps, "error": error, "cause": cause}
         self._broker.report("settled", lambda: self._note(running=False, typed=False), **turn)
 
     def background(self, work: Sequence[Work]) -> None:
@@ -80,7 +95,7 @@ class Reports:
         if heard.is_ready:
             await peer.call("ready", running=heard.running, typed=heard.typed, work=heard.work)
         if heard.needs_person:
-            await peer.call("needs_person", needed=True)
+            await peer.call("needs_person", needed=True, question=heard.question)
 
     def _note(self, **facts: object) -> None:
         vars(self._heard).update(facts)

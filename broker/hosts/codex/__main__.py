@@ -1,5 +1,7 @@
 """Runs Codex's screen and a private app-server, with the proxy between them.
 
+A headless delegate has no screen, and the proxy opens its thread.
+
 Both are started before the proxy is imported, so that all three load side by side. The app-server
 is on our pipes, so it ends when we do, however that happens.
 """
@@ -7,12 +9,11 @@ is on our pipes, so it ends when we do, however that happens.
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 
 from broker.hosts.codex import arguments, program
-from broker.hosts.codex.terminal import Terminal
+from broker.hosts.codex.window import Window
 from broker.rpc import endpoint
 from mailbus import files
 from mailbus.errors import MailbusError, Refused, explain
@@ -28,12 +29,8 @@ def main(codex: str, *args: str) -> int:
     socket_name = f"/{program.SCREEN_SOCKET}"
     desk = endpoint.socket_path(store, f"codex/{os.urandom(8).hex()}")[: -len(socket_name)]
     files.make_folder(desk)
-    path = desk + socket_name
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(path)
-    listener.listen()
+    is_headless = os.environ.pop(program.HEADLESS, None) and delegation_id
     ours = {program.DESK: desk, "MAILBUS_PYTHON": sys.executable, "MAILBUS_ROOT": store.root}
-    terminal = Terminal()
     try:
         with open(f"{desk}/log", "wb") as log:
             server = subprocess.Popen(
@@ -44,7 +41,11 @@ def main(codex: str, *args: str) -> int:
                 stderr=log,
                 start_new_session=True,
             )
-        screen = subprocess.Popen([codex, "--remote", f"unix://{path}", *shares.screen])
+        front = (
+            arguments.opening(shares.screen)
+            if is_headless
+            else Window(codex, desk + socket_name, shares.screen)
+        )
         os.environ[program.THREAD_OPTIONS] = json.dumps(shares.thread)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the screen.
 
@@ -52,7 +53,7 @@ def main(codex: str, *args: str) -> int:
 
         from broker.hosts.codex.lifetime import run
 
-        return asyncio.run(run(store, desk, listener, server, screen, terminal, delegation_id))
+        return asyncio.run(run(store, desk, server, front, delegation_id))
     except FileNotFoundError as error:
         if error.filename == codex:
             raise Refused(program.MISSING) from None

@@ -38,9 +38,17 @@ class AppServer:
         self._on_reply[number := next(self._numbers)] = on_reply
         self.send(message | {"id": number})
 
-    async def call(self, method: str, /, **params: Any) -> Json:
+    async def call(
+        self, method: str, at_once: Callable[[Json], None] = lambda _reply: None, /, **params: Any
+    ) -> Json:
+        """`at_once` gets the reply before any later message is read."""
         replies: asyncio.Queue[Json] = asyncio.Queue()
-        self.request({"method": method, "params": params}, replies.put_nowait)
+
+        def on_reply(reply: Json) -> None:
+            replies.put_nowait(reply)
+            at_once(reply)
+
+        self.request({"method": method, "params": params}, on_reply)
         if "error" in (reply := await replies.get()):
             raise Refused(f"Codex says: {reply['error']['message']}")
         result: Json = reply["result"]

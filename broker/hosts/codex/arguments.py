@@ -72,6 +72,11 @@ class Shares(NamedTuple):
     thread: dict[str, Any]  # Parameters for each thread that the screen opens, and `folders`.
 
 
+class Opening(NamedTuple):
+    method: str
+    params: dict[str, Any]
+
+
 def opens_a_session(args: list[str]) -> bool:
     """Raises Refused if it is a session that mailbus cannot follow."""
     names = [word.name for word in _read(args)]
@@ -116,6 +121,24 @@ def share(args: list[str]) -> Shares:
         elif name != "--no-daemon" and not key.startswith("sandbox_workspace_write"):
             shares.screen.extend(typed)
     return shares
+
+
+def opening(for_the_screen: list[str]) -> Opening:
+    """The request that a screen would make, given these words."""
+    words, method = _read(for_the_screen), "thread/start"
+    params: dict[str, Any] = {"historyMode": "paginated", "threadSource": "user"}
+    for name, value, _ in words:
+        if name == "resume":
+            method, params = "thread/resume", {"threadId": next(words).name, "excludeTurns": True}
+        elif name == "--model":
+            params["model"] = value
+        elif name in _PERMISSION_SWITCHES:
+            params |= _PERMISSION_SWITCHES[name]
+        elif name in _PERMISSION_VALUES:
+            params[_PERMISSION_VALUES[name]] = value
+        elif name not in _FOR_THE_SERVER:
+            raise Refused(f"Only Codex's screen takes {name!r:.80}, and this delegate is headless.")
+    return Opening(method, params)
 
 
 def _added(typed: str, args: list[str]) -> str:

@@ -7,20 +7,15 @@ from broker.session.protocol import Work
 class Background:
     def __init__(self, thread_id: str) -> None:
         self._thread_id = thread_id
-        self._flags: dict[str, list[str]] = {}  # Of each active thread, our own included.
+        self._active: set[str] = set()  # Threads, our own included.
         self._commands: dict[str, str] = {}
         self._has_goal = False
         self.repeat_is_coming = False  # Of a return that a code cell dropped.
 
     @property
-    def needs_person(self) -> bool:
-        """Codex flags a thread while it waits for an approval or an answer."""
-        return any(self._flags.values())
-
-    @property
     def work(self) -> list[Work]:
         return [
-            *(Work(one, "helper") for one in self._flags if one != self._thread_id),
+            *(Work(one, "helper") for one in sorted(self._active - {self._thread_id})),
             *(Work(one, "process", command) for one, command in self._commands.items()),
             *([Work("goal", "news")] if self._has_goal else []),
             *([Work("repeat", "news")] if self.repeat_is_coming else []),
@@ -29,9 +24,9 @@ class Background:
     def follow(self, method: str, params: Json) -> None:
         thread_id, item = params["threadId"], params.get("item") or {}
         if method == "thread/status/changed":
-            self._flags.pop(thread_id, None)
+            self._active.discard(thread_id)
             if params["status"]["type"] == "active":
-                self._flags[thread_id] = params["status"]["activeFlags"]
+                self._active.add(thread_id)
         elif thread_id != self._thread_id:
             return
         elif method in ("thread/goal/updated", "thread/goal/cleared"):

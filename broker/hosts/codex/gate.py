@@ -12,7 +12,7 @@ from broker.rpc import wire
 from mailbus import files
 from mailbus.errors import MailbusError, explain
 
-PROMPT, TOOL = "UserPromptSubmit", "PreToolUse"
+PROMPT, TOOL, REQUEST = "UserPromptSubmit", "PreToolUse", "PreModelRequest"
 
 Admit = Callable[[Json], Awaitable[None]]  # Returns to let an action go, and raises to block it.
 
@@ -21,7 +21,7 @@ class Gate:
     def __init__(self, desk: str) -> None:
         self._desk = desk
         self._reasons: dict[str, str] = {}
-        for event in (PROMPT, TOOL):
+        for event in (PROMPT, TOOL, REQUEST):
             os.makedirs(f"{desk}/{event}", exist_ok=True)
 
     async def listen(self, admit: Admit) -> asyncio.Server:

@@ -1,4 +1,4 @@
-"""Our two hooks as settings of one thread, so that Codex's command line and files need none."""
+"""Our hooks as settings of one thread, so that Codex's command line and files need none."""
 
 import json
 from hashlib import sha256
@@ -16,10 +16,11 @@ NOT_TAKEN = (
 )
 
 _EVENTS = {"UserPromptSubmit": "user_prompt_submit", "PreToolUse": "pre_tool_use"}
+_FOR_A_BUDGET = {"PreModelRequest": "pre_model_request"}
 _SECONDS = 30 * 86400  # No timeout may declare the post-edit command done.
 
 
-async def read(server: AppServer, cwd: str) -> tuple[Json, Json]:
+async def read(server: AppServer, cwd: str, *, has_budget: bool = False) -> tuple[Json, Json]:
     """Codex's settings for a folder, and what adds our hooks to a thread: nothing if hooks are off.
 
     A thread's settings replace those of the command line, so the hooks from there are repeated.
@@ -31,14 +32,16 @@ async def read(server: AppServer, cwd: str) -> tuple[Json, Json]:
     if features.get("hooks") is False or required.get("allowManagedHooksOnly"):
         return config, {}
     layers = {layer["name"]["type"]: layer["config"] for layer in settings["layers"]}
-    return config, {"hooks": _with_ours(layers.get("sessionFlags", {}).get("hooks", {}))}
+    events = _EVENTS | (_FOR_A_BUDGET if has_budget else {})
+    return config, {"hooks": _with_ours(layers.get("sessionFlags", {}).get("hooks", {}), events)}
 
 
 async def are_taken(server: AppServer, thread_id: str) -> bool:
-    """Whether an open thread really runs both. Codex skips an untrusted hook in silence."""
+    """Whether an open thread really runs them. Codex skips an untrusted hook in silence."""
     listed = await server.call("hooks/list", threadId=thread_id)
     ours = [hook for entry in listed["data"] for hook in entry["hooks"] if is_ours(hook)]
-    return sum(one["enabled"] and one["trustStatus"] == "trusted" for one in ours) == len(_EVENTS)
+    are_trusted = all(one["enabled"] and one["trustStatus"] == "trusted" for one in ours)
+    return are_trusted and len(ours) >= len(_EVENTS)
 
 
 def is_ours(hook: Json) -> bool:
@@ -46,11 +49,12 @@ def is_ours(hook: Json) -> bool:
     return command.startswith(program.HOOK)
 
 
-def _with_ours(users: Json) -> Json:
+def _with_ours(users: Json, events: dict[str, str]) -> Json:
     hooks = users | {"state": dict(users.get("state", {}))}
-    for event, label in _EVENTS.items():
+    for event, label in events.items():
         hook = {"type": "command", "command": f"{program.HOOK} {event}", "async": False}
-        group = {"hooks": [hook | {"timeout": _SECONDS, "onFailure": "block"}]}
+        blocks = {"onFailure": "block"} if event in _EVENTS else {}  # No other event takes it.
+        group = {"hooks": [hook | {"timeout": _SECONDS} | blocks]}
         before = users.get(event, [])
         hooks[event] = [*before, group]
         key = f"/<session-flags>/config.toml:{label}:{len(before)}:0"

@@ -65,7 +65,7 @@ class CodexHost(Host):
         if spec.session_file and os.path.exists(spec.session_file):
             args += ["resume", threads.id_in(spec.session_file)]
         tree = delegation.worktree
-        if not threads.is_trusted(
+        if not spec.headless and not threads.is_trusted(
             program.config(caller), tree.repository if tree else delegation.cwd
         ):
             # The screen asks for trust only if it is given a folder. It is given no trusted one,
@@ -74,7 +74,12 @@ class CodexHost(Host):
         if delegation.model:
             args.append(f"--model={delegation.model}")
         env = {"CODEX_HOME": program.home(caller)} if caller.env.get("CODEX_HOME") else {}
-        return args, env
+        return args, env | ({program.HEADLESS: "1"} if spec.headless else {})
+
+    def asks_before_starting(self, caller: Caller) -> bool:
+        from broker.hosts.codex import threads
+
+        return not threads.is_trusted(program.config(caller), caller.cwd)
 
     def wrap(self, args: list[str]) -> list[str]:
         return program.under_proxy(args)

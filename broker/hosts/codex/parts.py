@@ -16,3 +16,4 @@ class Parts(NamedTuple):
     screen: Screen
     gate: Gate
     quit: Callable[[], None]
+    is_headless: bool  # No screen ever connects.

@@ -59,7 +59,7 @@ async def _with_server(
     caller: Caller, codex: str, question: Callable[[AppServer, Caller], Awaitable[T]]
 ) -> T:
     async def ask() -> T:
-        await _greet(server, caller)
+        await greet(server, caller)
         return await question(server, caller)
 
     with tempfile.TemporaryFile() as log:
@@ -91,11 +91,12 @@ async def _with_server(
     raise Refused(f"Codex's app-server did not answer. {said}")
 
 
-async def _greet(server: AppServer, caller: Caller) -> None:
+async def greet(server: AppServer, caller: Caller) -> None:
+    """As the screen does, so that Codex asks us whatever it would ask a person."""
     welcome = await server.call(
         "initialize",
         clientInfo={"name": "mailbus", "version": "1"},
-        capabilities={"experimentalApi": True},
+        capabilities={"experimentalApi": True, "requiredHumanApproval": True},
     )
     if version_in(welcome["userAgent"]) < program.OLDEST:
         await check_version(caller)

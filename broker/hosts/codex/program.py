@@ -18,6 +18,7 @@ MISSING = f"Codex is not on PATH. {HOW_TO_GET}"
 DESK = "MAILBUS_CODEX_DESK"  # The variable that names a launch's private folder.
 SCREEN_SOCKET = "screen"  # Its name in that folder.
 THREAD_OPTIONS = "MAILBUS_CODEX_THREAD"  # The variable with what the command line gives threads.
+HEADLESS = "MAILBUS_CODEX_HEADLESS"  # The variable that tells the proxy to start no screen.
 HOOK = f"exec /bin/sh {shlex.quote(os.path.dirname(__file__))}/hook.sh"
 
 

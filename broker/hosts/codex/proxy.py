@@ -1,9 +1,8 @@
 """Passes messages between Codex's screen and its app-server, and acts on some."""
 
 import json
-import socket
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
 from websockets.asyncio.server import ServerConnection, unix_serve
 from websockets.exceptions import ConnectionClosed
@@ -12,8 +11,10 @@ from broker.hosts.codex import hook_settings, program
 from broker.hosts.codex.app_server import Json
 from broker.hosts.codex.parts import Parts
 from broker.hosts.codex.sessions import Sessions
+from broker.hosts.codex.window import Window
 from broker.hosts.findings import version_in
 from mailbus.errors import MailbusError, Refused, explain
+from mailbus.processes import process_exit
 
 _OPENING = ("thread/start", "thread/resume", "thread/fork")
 _PROMPTS = ("turn/start", "turn/steer", "review/start")
@@ -24,39 +25,40 @@ OnReply = Callable[[Json], None]
 
 
 class Proxy:
-    def __init__(self, parts: Parts, delegation_id: str | None) -> None:
-        self._server, self._screen = parts.server, parts.screen
-        self._gate, self._quit = parts.gate, parts.quit
-        self.sessions = Sessions(parts)
-        self._delegation_id = delegation_id
-        self.welcome: Json | None = None
+    def __init__(self, parts: Parts, sessions: Sessions, window: Window) -> None:
+        self._server, self._screen, self._quit = parts.server, parts.screen, parts.quit
+        self._sessions, self._window = sessions, window
+        self._welcome: Json | None = None
 
-    @asynccontextmanager
-    async def serving(self, listener: socket.socket) -> AsyncIterator[None]:
-        hooks = await self._gate.listen(self.sessions.admit)
-        if self._delegation_id:
-            self.sessions.expect_delegate(self._delegation_id)
+    @property
+    def is_welcome(self) -> bool:
+        return self._welcome is not None
+
+    async def run(self) -> None:
+        """Serve the screen until it has ended."""
         options: Json = {"max_size": None, "compression": None, "ping_interval": None}
-        screens = await unix_serve(self._talk, sock=listener, close_timeout=0, **options)
+        screens = await unix_serve(
+            self._talk, sock=self._window.listener, close_timeout=0, **options
+        )
         try:
-            yield
+            await process_exit(self._window.pid)
         finally:
-            hooks.close()
             screens.close()
-            await self.sessions.close()
 
     def from_server(self, message: Json) -> None:
         method, params = message["method"], message.get("params") or {}
-        if method == "item/tool/call" and self.sessions.take_tool_call(message["id"], params):
+        if method == "item/tool/call" and self._sessions.take_tool_call(message["id"], params):
             return
         self._screen.send(message)
-        if "id" not in message:
-            self.sessions.event(method, params)
+        if "id" in message:
+            self._sessions.note_question(message["id"], method, params)
+        else:
+            self._sessions.event(method, params)
 
     async def _talk(self, connection: ServerConnection) -> None:
         """The screen may connect more than once, and the app-server sees a single client."""
         self._screen.connections.add(connection)
-        is_first = self.welcome is None
+        is_first = self._welcome is None
         try:
             with suppress(ConnectionClosed):
                 async for text in connection:
@@ -70,10 +72,10 @@ class Proxy:
 
     async def _request(self, message: Json, connection: ServerConnection) -> None:
         def answer(reply: Json) -> None:
-            self.sessions.screen_is_answered()
+            self._sessions.screen_is_answered()
             self._screen.send(reply | {"id": message["id"]}, connection)
 
-        self.sessions.screen_asks()
+        self._sessions.screen_asks()
         try:
             on_reply = await self._prepare(message["method"], message.get("params") or {}, answer)
         except (MailbusError, OSError) as error:
@@ -85,17 +87,17 @@ class Proxy:
     async def _prepare(self, method: str, params: Json, answer: OnReply) -> OnReply | None:
         """Act on a request, and perhaps add to it. Returns None if it is answered already."""
         if method == "initialize":
-            if self.welcome:
-                answer(self.welcome)
+            if self._welcome:
+                answer(self._welcome)
                 return None
             return lambda reply: answer(self._welcomed(reply))
         if method == "hooks/list":
             return _both(_hide_our_hooks, answer)
         if method in _OPENING and not params.get("ephemeral"):
-            return _both(answer, await self.sessions.opening(method, params))
+            return _both(answer, await self._sessions.opening(method, params))
         if method == "thread/unsubscribe":
-            self.sessions.leaving(params["threadId"])
-        elif method in (*_PROMPTS, *_ASIDES) and (one := self.sessions.in_use(params["threadId"])):
+            self._sessions.leaving(params["threadId"])
+        elif method in (*_PROMPTS, *_ASIDES) and (one := self._sessions.in_use(params["threadId"])):
             if command := await one.command_in(params.get("input") or []):
                 if method != "turn/start":
                     raise Refused(f"/{command[0]} must wait until this turn has ended.")
@@ -110,7 +112,7 @@ class Proxy:
 
     def _welcomed(self, reply: Json) -> Json:
         if "result" in reply and version_in(reply["result"]["userAgent"]) >= program.OLDEST:
-            self.welcome = reply
+            self._welcome = reply
         else:
             self._quit()
         return reply

@@ -10,9 +10,10 @@ from msgspec import structs
 
 from broker.background import Signal
 from broker.caller import Caller
+from broker.delegation.account import Usage
 from broker.delegation.model import Delegation
 from broker.hosts.adapter import Adapter
-from broker.hosts.codex import reading, tools
+from broker.hosts.codex import questions, reading, tools
 from broker.hosts.codex.app_server import Json
 from broker.hosts.codex.gate import PROMPT, TOOL
 from broker.hosts.codex.parts import Parts
@@ -27,6 +28,7 @@ from mailbus.errors import MailbusError, explain
 from mailbus.session.conversation import Shown
 from mailbus.session.frames import AGAIN
 from mailbus.session.turns import How
+from mailbus.text import printable
 
 _MCP_BEGINS_IN = 2.0
 
@@ -43,6 +45,8 @@ class Session(Adapter):
         self.turns: Turns | None = None
         self._store, self._server, self._screen = parts.store, parts.server, parts.screen
         self._gate, self._quit = parts.gate, parts.quit
+        self._is_headless = parts.is_headless
+        self._is_stopped = False  # By the broker, until the next turn.
         self._notices: list[str] = []
         self._changed = Signal()
         self._is_ready = False
@@ -105,6 +109,8 @@ class Session(Adapter):
 
     def event(self, method: str, params: Json) -> None:
         """A notification about the thread or one of its subagents."""
+        if self._is_headless and (question := questions.in_passing(method, params)):
+            self.reports.needs_person(True, question)
         if self.turns:
             is_end = method == "turn/completed" and params["threadId"] == self.thread_id
             if dropped := self._take_dropped() if is_end else []:
@@ -116,6 +122,9 @@ class Session(Adapter):
             return
         if method == "mcpServer/startupStatus/updated" and params["name"] == "mailbus":
             self._tools_status = params["status"]
+            self._changed.fire()
+        elif method == "turn/started":
+            self._is_stopped = False
             self._changed.fire()
         elif method == "thread/settings/updated":
             now = params["threadSettings"]
@@ -143,6 +152,12 @@ class Session(Adapter):
         self._post()
 
     def notify(self, text: str, level: Level = "info") -> None:
+        if self._is_headless:
+            if level != "info":
+                print(printable(text), flush=True)
+            if self.broker.failure:  # Nobody could ever reach it, or tell it to quit.
+                self._quit()
+            return
         if "/auto-exit" in text or "/mailbox --" in text:
             text += " In Codex, type a space before the slash."
         if self.turns:
@@ -164,6 +179,17 @@ class Session(Adapter):
             self._post()
             if "tool_name" in asked:
                 await turns.fill_gap()
+
+    async def admit_request(self, turn_id: str) -> None:
+        """Hold a request of the model until the broker has set all before it against the budget.
+
+        Codex tells what a response used only once its tools have run, and then asks again at once.
+        """
+        if self.turns:
+            await self.turns.request_seen(turn_id)
+        self.reports.used(Usage(), goes_on=True)
+        await self.broker.caught_up()  # An `abort` arrives ahead of the broker's answer.
+        await self._changed.until(lambda: not self._is_stopped)
 
     async def call_tool(self, call: Json) -> Json:
         """A delegate's call of a tool that we gave it."""
@@ -219,6 +245,7 @@ class Session(Adapter):
         self._post()
 
     async def abort(self) -> None:
+        self._is_stopped = True
         if self.turns:
             await self.turns.abort()
 

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
@@ -12,9 +12,10 @@ from broker.background import Tasks
 from broker.delegation.model import Delegation
 from broker.delegation.records import Records
 from broker.hosts.base import MAIL_TOOLS
-from broker.hosts.codex import hook_settings, threads, tools
+from broker.hosts.codex import hook_settings, questions, threads, tools
+from broker.hosts.codex.accounts import Meter
 from broker.hosts.codex.app_server import Json
-from broker.hosts.codex.gate import TOOL
+from broker.hosts.codex.gate import REQUEST, TOOL
 from broker.hosts.codex.parts import Parts
 from broker.hosts.codex.session import Session
 from broker.hosts.codex.subagents import Subagents
@@ -32,7 +33,8 @@ class Sessions:
         self._store, self._server, self._gate = parts.store, parts.server, parts.gate
         self._tasks = Tasks(logging.warning)
         self._open: list[Session] = []  # The one that the person used last is last.
-        self._subagents = Subagents()
+        self._subagents, self._meter, self._questions = Subagents(), Meter(), questions.Questions()
+        self._asking: dict[object, Session] = {}  # By the id of each open question.
         self._restricted: dict[str, Delegation] = {}  # By thread, even once the screen has left it.
         self.last_thread_id: str | None = None
         self._expected: Session | None = None
@@ -40,6 +42,19 @@ class Sessions:
         self._is_at_dialog = False
         self._unanswered = 0
         self._tool_calls: dict[asyncio.Task[None], str] = {}
+
+    @asynccontextmanager
+    async def serving(self, delegation_id: str | None) -> AsyncIterator[None]:
+        hooks = await self._gate.listen(self._admit)
+        if delegation_id:
+            self._expect_delegate(delegation_id)
+        try:
+            yield
+        finally:
+            hooks.close()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_GOODBYE_SECONDS):
+                    await asyncio.gather(*(self._end(one, "quit") for one in self._open))
 
     def of(self, thread_id: str) -> Session | None:
         root = self._subagents.root_of(thread_id)
@@ -53,7 +68,7 @@ class Sessions:
             self.last_thread_id = session.thread_id
         return session
 
-    def expect_delegate(self, delegation_id: str) -> None:
+    def _expect_delegate(self, delegation_id: str) -> None:
         """The first thread is this delegate's."""
         self._expected = self._new(delegation_id)
         report = self._records.report_of(delegation_id)
@@ -69,15 +84,18 @@ class Sessions:
         self._unanswered -= 1
         if self._expected and not self._unanswered:
             loop = asyncio.get_running_loop()
-            self._dialog_timer = loop.call_later(_DIALOG_AFTER, self._note_dialog, self._expected)
+            self._dialog_timer = loop.call_later(_DIALOG_AFTER, self.ask_before_starting, "")
 
     async def opening(self, method: str, params: Json) -> Callable[[Json], None]:
         """Equip a thread that the screen is about to open. Returns what to do with the reply."""
         resumed = params["threadId"] if method == "thread/resume" else None
         if resumed and self.in_use(resumed):
             return lambda _reply: None
-        config, has_hooks = await threads.prepare(self._server, params)
         session = self._session_for(params, resumed)
+        has_budget = bool(session and session.delegation and session.delegation.budget)
+        config, has_hooks = await threads.prepare(self._server, params, has_budget=has_budget)
+        if has_budget:
+            self._gate.call_in(REQUEST, "budget", True)
         slot, remarks = None, [] if has_hooks else [f"mailbus: {hook_settings.TURNED_OFF}"]
         if session and (delegation := session.delegation):
             if not has_hooks and threads.needs_hooks(delegation):
@@ -112,7 +130,7 @@ class Sessions:
 
     async def _confirm_hooks(self, session: Session, thread_id: str) -> None:
         if not await hook_settings.are_taken(self._server, thread_id):
-            session.notify(f"mailbus: {hook_settings.NOT_TAKEN}")
+            session.warn(hook_settings.NOT_TAKEN)
             if thread_id in self._restricted:
                 self._parts.quit()
                 raise Refused(hook_settings.NOT_TAKEN)
@@ -122,14 +140,35 @@ class Sessions:
             self._open.remove(session)
             self._tasks.start(self._end(session, "new" if self._open else "quit"))
 
-    async def close(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_GOODBYE_SECONDS):
-                await asyncio.gather(*(self._end(one, "quit") for one in self._open))
+    def ask_before_starting(self, question: str) -> None:
+        if self._expected:
+            self._is_at_dialog = True
+            self._expected.reports.needs_person(True, question)
+
+    def note_question(self, request_id: object, method: str, params: Json) -> bool:
+        """Whether a request of the app-server's is for a person."""
+        if (question := self._questions.in_request(method, params)) is None:
+            return False
+        # A server may ask before its thread has opened, and a subagent before we know of it.
+        if session := self.of(params["threadId"]) or next(reversed(self._open), self._expected):
+            self._asking[request_id] = session
+            session.reports.needs_person(True, question)
+        return True
 
     def event(self, method: str, params: Json) -> None:
+        if method == "account/rateLimits/updated":
+            for turns in filter(None, (one.turns for one in self._open)):
+                turns.rate_limits = params["rateLimits"]
         if not params.get("threadId"):
             return
+        self._questions.follow(method, params)
+        if method == "serverRequest/resolved":
+            asker = self._asking.pop(params["requestId"], None)
+            if asker and asker not in self._asking.values():
+                asker.reports.needs_person(False)
+        usage, owner = self._meter.follow(method, params), self.of(params["threadId"])
+        if usage and owner and owner.delegation:
+            owner.reports.used(usage)
         for name, news in self._subagents.follow(method, params):
             if session := self.of(news["threadId"]):
                 session.event(name, news)
@@ -138,7 +177,11 @@ class Sessions:
                 if turn_id == params["turn"]["id"]:
                     call.cancel()
 
-    async def admit(self, asked: Json) -> None:
+    async def _admit(self, asked: Json) -> None:
+        if asked["hook_event_name"] == REQUEST:
+            if session := self.of(asked["session_id"]):
+                await session.admit_request(asked["turn_id"])
+            return
         tool, delegation = asked.get("tool_name"), self._restricted.get(asked["session_id"])
         if tool and delegation and not tools.allows(delegation, tool):
             raise Refused(f"This agent does not have the tool {tool}.")
@@ -226,11 +269,6 @@ class Sessions:
                 break
             await asyncio.sleep(0.005)
         session.broker.open()
-
-    def _note_dialog(self, session: Session) -> None:
-        if self._expected:
-            self._is_at_dialog = True
-            session.reports.needs_person(True)
 
     async def _end(self, session: Session, reason: str) -> None:
         try:

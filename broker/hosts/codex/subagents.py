@@ -2,7 +2,7 @@
 
 from broker.hosts.codex.app_server import Json
 
-_STARTING = {"type": "active", "activeFlags": []}
+_STARTING = {"type": "active"}
 
 
 class Subagents:

@@ -50,13 +50,13 @@ def id_in(session_file: str) -> str:
     return os.path.basename(session_file).partition(".")[0][-36:]
 
 
-async def prepare(server: AppServer, params: Json) -> tuple[Json, bool]:
+async def prepare(server: AppServer, params: Json, *, has_budget: bool) -> tuple[Json, bool]:
     """Give a thread our hooks, and the options that its screen could not take.
 
     Returns Codex's settings for the thread's folder, and whether they allow hooks.
     """
     cwd = os.path.abspath(params.get("cwd") or ".")
-    config, hooks = await hook_settings.read(server, cwd)
+    config, hooks = await hook_settings.read(server, cwd, has_budget=has_budget)
     options = json.loads(os.environ.get(program.THREAD_OPTIONS, "{}"))
     folders = options.pop("folders", [])
     # The person may narrow the sandbox on the screen, and a later thread must not undo that.

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from broker.background import Signal
 from broker.hosts.adapter import Reports
+from broker.hosts.codex import accounts
 from broker.hosts.codex.app_server import AppServer, Json
 from broker.hosts.codex.background import Background
 from broker.session.protocol import CannotStart, Entry, Step, TurnStatus
@@ -32,12 +33,14 @@ class Turns:
     ) -> None:
         self.thread_id = thread_id
         self.for_next_gap: list[Entry] = []
+        self.rate_limits: Json = {}  # The account's, as Codex last gave them.
         self._server, self._reports = server, reports
         self._notify, self._on_change = notify, on_change
         self._background = Background(thread_id)
         self._changed = Signal()
         self._turn_id: str | None = None
         self._turns_seen: set[str] = set()
+        self._about_to_ask: set[str] = set()  # Turns, its subagents' too.
         self._stored: set[str] = set()
         self._sent: dict[str, Entry] = {}  # Given to Codex in this turn, by key.
         self._turn_is_coming = False
@@ -77,18 +80,23 @@ class Turns:
 
     async def seen(self, turn_id: str) -> None:
         """Wait for the news of a turn's start, which its first hook may overtake."""
+        await self._news(lambda: turn_id in self._turns_seen)
+        self._turns_seen.add(turn_id)
+
+    async def request_seen(self, turn_id: str) -> None:
+        """Wait for the news of a turn's next request, which follows that of its last response."""
+        await self._news(lambda: turn_id in self._about_to_ask)
+        self._about_to_ask.discard(turn_id)
+
+    async def _news(self, has_come: Callable[[], bool]) -> None:
         with suppress(TimeoutError):  # A review's inner turn is never announced.
             async with asyncio.timeout(_NEWS_COMES_WITHIN):
-                await self._changed.until(lambda: turn_id in self._turns_seen)
-        self._turns_seen.add(turn_id)
+                await self._changed.until(has_come)
 
     def event(self, method: str, params: Json) -> None:
         """A notification about the thread or one of its subagents."""
         is_own = params["threadId"] == self.thread_id
-        needed_person = self._background.needs_person
         self._background.follow(method, params)
-        if self._background.needs_person != needed_person:
-            self._reports.needs_person(not needed_person)
         if not self.in_turn or (method == "turn/completed" and is_own):
             self._reports.background(self._background.work)
         if method == "item/started":
@@ -97,6 +105,9 @@ class Turns:
             self._reports.used_tool(read_only=False)
         elif method == "item/completed":
             self._item_completed(params["item"], is_own=is_own)
+        elif method == "hook/started" and params["run"]["eventName"] == "preModelRequest":
+            self._about_to_ask.add(params["turnId"])
+            self._changed.fire()
         elif method == "turn/started" and is_own:
             self._turn_started(params["turn"]["id"])
         elif method == "turn/completed" and is_own:
@@ -210,7 +221,8 @@ class Turns:
             self._note_stored(lost)
             status, error = "failed", error or "One of Codex's hooks blocked the task."
         self.for_next_gap, self._sent = [], {}
-        self._reports.turn_ended(status, self._steps, error)
+        cause = accounts.cause_of(turn["error"], self.rate_limits) if turn["error"] else None
+        self._reports.turn_ended(status, self._steps, error, cause)
         self._steps = []
         self._on_change()
 
