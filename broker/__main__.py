@@ -1,5 +1,8 @@
 """`python -m broker`, which is how every broker is started."""
 
-from broker.server.startup import main
+from broker import loading
+
+with loading.quickly():
+    from broker.server.startup import main
 
 main()

@@ -1,6 +1,5 @@
 """The entry point of the `mailbus` command."""
 
-import gc
 import os
 import sys
 
@@ -13,14 +12,22 @@ def main() -> None:
         # Loading click would add a tenth to the start of every session.
         case ["run", host, *args] if host in hosts.PROGRAMS and not _may_be_sandboxed():
             handover.become(host, args)
+        case ["delegate", *_] if not _may_be_sandboxed():
+            _run_command(needs_a_broker=True)
         case _:
-            # Imports make no garbage, and looking for it there costs a short command a tenth.
-            gc.disable()
-            from broker import cli
+            _run_command(needs_a_broker=False)
 
-            gc.freeze()
-            gc.enable()
-            cli.main()
+
+def _run_command(*, needs_a_broker: bool) -> None:
+    from broker import loading
+
+    with loading.quickly():
+        if needs_a_broker:
+            from broker.rpc import client
+
+            client.warm_up()
+        from broker import cli
+    cli.main()
 
 
 def _may_be_sandboxed() -> bool:

@@ -18,7 +18,20 @@ class Menu(NamedTuple):
     is_whole: bool
 
 
-def within(characters: int, agents: Sequence[Agent]) -> Menu:
+def tool_description(agents: Sequence[Agent], how_to_add: str) -> Menu:
+    """Every request carries it, and Claude Code cuts a longer one, so it stays under 2,000."""
+    about = (
+        "Have an agent do a task in the background. Returns an id at once; the result arrives "
+        "later as a [delegate] message, so do not poll. Set auto_exit false to go on talking "
+        "to it by mail."
+    )
+    if not agents:
+        return Menu(f"{about}\nThere are no agents yet. {how_to_add}", True)
+    listed = _within(1990 - len(about), agents)
+    return listed._replace(text=f"{about}\n{listed.text}")
+
+
+def _within(characters: int, agents: Sequence[Agent]) -> Menu:
     """Shorter descriptions come first, then names alone, and then only the first names."""
     search = f"{SEARCH_TOOL} searches all {len(agents)} by what they do."
     for width in _DESCRIPTION_WIDTHS:

@@ -45,7 +45,7 @@ class DelegationOperations:
         listing = self._listing()
         self._name_what_is_left_out(listing)
         how_to_add = roster.how_to_add(self._caller_at_start)
-        description = texts.tool_description(self._launchable(listing), how_to_add)
+        description = menu.tool_description(self._launchable(listing), how_to_add)
         search = Tool(
             menu.SEARCH_TOOL, "Find agents to delegate to.", parameters_of(_Search), self._search
         )

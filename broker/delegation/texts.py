@@ -5,8 +5,6 @@ import shlex
 import time
 from collections.abc import Sequence
 
-from broker.agents import menu
-from broker.agents.agent import Agent
 from broker.delegation.model import Delegation
 from broker.delegation.protocol import Outcome, Status
 from mailbus import text
@@ -77,19 +75,6 @@ def how_to_retry(statuses: Sequence[Status]) -> str:
 
 def would_not_stop(seconds: float, screen: str) -> str:
     return "\n".join([overran(seconds), *_last_lines(screen)])
-
-
-def tool_description(agents: Sequence[Agent], how_to_add: str) -> menu.Menu:
-    """Every request carries it, and Claude Code cuts a longer one, so it stays under 2,000."""
-    about = (
-        "Have an agent do a task in the background. Returns an id at once; the result arrives "
-        "later as a [delegate] message, so do not poll. Set auto_exit false to go on talking "
-        "to it by mail."
-    )
-    if not agents:
-        return menu.Menu(f"{about}\nThere are no agents yet. {how_to_add}", True)
-    listed = menu.within(1990 - len(about), agents)
-    return listed._replace(text=f"{about}\n{listed.text}")
 
 
 def started(status: Status) -> str:

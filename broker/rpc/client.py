@@ -4,15 +4,20 @@ import json
 import os
 import socket
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from broker.rpc import endpoint
 from mailbus import files
 from mailbus.errors import Disconnected, MailbusError, Refused, from_wire
-from mailbus.mailbox import to_stderr
+from mailbus.mailbox import Mailbox, to_stderr
 from mailbus.store import Store
 
+if TYPE_CHECKING:
+    import subprocess
+
 PATIENCE = 60.0
+
+_warm: list["subprocess.Popen[bytes]"] = []
 
 
 class BrokerGone(Disconnected):
@@ -90,17 +95,32 @@ def greeted(path: str, patience: float) -> socket.socket | None:
     return None
 
 
-def start_broker(store: Store, address: str) -> str:
-    """Make sure that the address has a broker, and return its socket."""
+def warm_up() -> None:
+    """If the usual address has no broker, let one load while this process does.
+
+    It learns its address only from `start_broker`, and does nothing if that is never called.
+    """
+    with suppress(MailbusError, OSError):
+        mailbox = Mailbox()
+        if not endpoint.running_broker(mailbox.store, mailbox.address):
+            _warm.append(_spawn())
+
+
+def _spawn() -> "subprocess.Popen[bytes]":
     import subprocess
 
-    broker = subprocess.Popen(
+    return subprocess.Popen(
         endpoint.python_module("broker"),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,
     )
+
+
+def start_broker(store: Store, address: str) -> str:
+    """Make sure that the address has a broker, and return its socket."""
+    broker = _warm.pop() if _warm else _spawn()
     assert broker.stdin and broker.stdout
     with broker.stdin, broker.stdout:
         broker.stdin.write(files.to_json({"root": store.root, "address": address}) + b"\n")

@@ -5,14 +5,13 @@ before it knows its session. Prints the socket's path, or else why there is none
 """
 
 import asyncio
+import fcntl
 import json
 import logging
 import os
 import sys
 import time
 from contextlib import suppress
-
-import filelock
 
 from broker.rpc import client, endpoint
 from broker.server.broker import Broker
@@ -39,7 +38,8 @@ def main() -> None:
 def _run(store: Store, address: str, host_pid: int | None) -> None:
     path = endpoint.socket_path(store, address)
     files.make_folder(store.own("brokers"))
-    lock = filelock.FileLock(store.own("brokers", f"{address}.lock"), mode=0o600)
+    # A plain flock, since importing filelock would add a sixth to every broker's start.
+    lock = files.create(store.own("brokers", f"{address}.lock"))
     if not _win(lock, store, address):
         print(path)
         return
@@ -56,15 +56,14 @@ def _run(store: Store, address: str, host_pid: int | None) -> None:
         asyncio.run(_serve(store, address, path, host_pid))
     finally:
         files.remove(record)
-        lock.release()
+        os.close(lock)
 
 
-def _win(lock: filelock.BaseFileLock, store: Store, address: str) -> bool:
+def _win(lock: int, store: Store, address: str) -> bool:
     """Take the address's lock. False if another broker has it, and serves."""
     give_up = time.monotonic() + client.PATIENCE
     while True:
-        with suppress(filelock.Timeout):
-            lock.acquire(blocking=False)
+        if files.try_lock(lock, fcntl.LOCK_EX):
             return True
         try:
             if other := client.greeted(endpoint.socket_path(store, address), client.PATIENCE):
@@ -74,7 +73,7 @@ def _win(lock: filelock.BaseFileLock, store: Store, address: str) -> bool:
             if older := endpoint.running_broker(store, address):
                 asyncio.run(processes.end_group(*older))
         if time.monotonic() > give_up:
-            raise Refused(f"another process holds {lock.lock_file}.")
+            raise Refused(f"another process holds its lock, in {store.own('brokers')}.")
         time.sleep(0.005)
 
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
 
 _LONGEST = 32 * 86400  # No provider's period is longer than a month.
 _JUST_PAST = 3600  # A time of day that is no further back is stale, and does not mean tomorrow.
@@ -54,6 +53,8 @@ def _seconds(unit: str) -> float:
 
 def _on_the_clock(found: re.Match[str], now: float) -> float:
     """With no zone it is local time, since the host that wrote it runs on this machine."""
+    from zoneinfo import ZoneInfo
+
     today = datetime.fromtimestamp(now, ZoneInfo(found["zone"]) if found["zone"] else None)
     hour = int(found["hour"]) % 12 + (12 if found["half"].lower() == "p" else 0)
     moment = today.replace(hour=hour, minute=int(found["minute"] or 0), second=0, microsecond=0)

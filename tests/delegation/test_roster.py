@@ -11,7 +11,6 @@ from broker.agents import menu
 from broker.agents.agent import Agent
 from broker.agents.roster import Roster
 from broker.caller import Caller
-from broker.delegation import texts
 from mailbus.errors import Refused
 
 
@@ -111,14 +110,14 @@ def agent(name, description):
 
 @given(st.lists(st.tuples(st.text(min_size=1, max_size=128), st.text(max_size=400)), max_size=40))
 def test_the_list_stays_short_whatever_the_agents(pairs):
-    assert len(texts.tool_description([agent(*pair) for pair in pairs], "").text) < 2000
+    assert len(menu.tool_description([agent(*pair) for pair in pairs], "").text) < 2000
 
 
 def test_a_long_list_points_to_the_search_which_finds_the_rest():
     agents = [agent(f"agent-{n}", f"Does job number {n}") for n in range(1000)]
     agents.append(agent("zoo-keeper", "Feeds the penguins"))
-    shown = texts.tool_description(agents, "")
+    shown = menu.tool_description(agents, "")
     assert not shown.is_whole and menu.SEARCH_TOOL in shown.text and "zoo" not in shown.text
     assert menu.search("Penguins!", agents) == "- zoo-keeper: Feeds the penguins"
     assert len(menu.search("job", agents).split("\n")) == 16
-    assert texts.tool_description(agents[:3], "").is_whole
+    assert menu.tool_description(agents[:3], "").is_whole

@@ -2,6 +2,7 @@
 
 import sys
 
+from broker import loading
 from broker.placements import launcher
 
 
@@ -9,10 +10,11 @@ def main(socket_path: str) -> None:
     plan = launcher.fetch(socket_path) or launcher.give_up()
 
     # Only now, so that the parent's broker has its answer while these load.
-    import asyncio
+    with loading.quickly():
+        import asyncio
 
-    from broker.hosts.command.runner import Runner
-    from mailbus.errors import MailbusError, explain
+        from broker.hosts.command.runner import Runner
+        from mailbus.errors import MailbusError, explain
 
     try:
         while plan:
