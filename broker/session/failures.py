@@ -13,6 +13,7 @@ _READ = 8000  # An error may go on to quote the whole request.
 # `api_error` or `server_error`, is left out, so that the status or the text decides.
 _CODES: dict[Reason, str] = {
     "output-limit": "max_output_tokens",
+    "budget": "max_turns",
     "context": """contextWindowExceeded context_length_exceeded prompt_too_long request_too_large
         model_context_window_exceeded model_max_prompt_tokens_exceeded""",
     "usage-limit": """rate_limit rate_limit_error rate_limit_exceeded rateLimitExceeded rate_limited

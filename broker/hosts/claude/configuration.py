@@ -55,6 +55,29 @@ def servers(caller: Caller) -> list[str]:
     return [name for table in tables if isinstance(table, dict) for name in table]
 
 
+def has_new_servers(caller: Caller) -> bool:
+    """Whether a `.mcp.json` has a server that the user has neither approved nor refused.
+
+    A window asks about each of them. Print mode would start them all.
+    """
+    tables = (
+        _at(_load(f"{one}/.mcp.json"), "mcpServers")
+        for one in (caller.cwd, *Path(caller.cwd).parents)
+    )
+    if not (names := {name for table in tables if isinstance(table, dict) for name in table}):
+        return False
+    project = settings.project_of(caller.cwd)
+    holders = [
+        *map(_load, (*_all_settings_files(caller), f"{project}/.claude/settings.local.json")),
+        _at(_load(_state_file(caller)), "projects", project),
+    ]
+    if any(_at(holder, "enableAllProjectMcpServers") is True for holder in holders):
+        return False
+    keys = ("enabledMcpjsonServers", "disabledMcpjsonServers")
+    answers = [_at(holder, key) for holder in holders for key in keys]
+    return not all(any(isinstance(one, list) and name in one for one in answers) for name in names)
+
+
 def default_mode(caller: Caller) -> str | None:
     modes = _set_anywhere(caller, "permissions", "defaultMode")
     return str(modes[-1]).replace("manual", "default") if modes else None

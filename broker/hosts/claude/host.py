@@ -16,7 +16,15 @@ from broker.caller import Caller
 from broker.delegation.spec import LaunchSpec
 from broker.hosts import tool_names
 from broker.hosts.base import Host
-from broker.hosts.claude import agent_keys, configuration, models, permissions, program, tools
+from broker.hosts.claude import (
+    agent_keys,
+    configuration,
+    headless,
+    models,
+    permissions,
+    program,
+    tools,
+)
 from broker.hosts.claude.connection import ClaudeConnection
 from broker.hosts.findings import program_finding, version_in
 from broker.power import Power
@@ -46,7 +54,7 @@ class ClaudeHost(Host):
         return f"{configuration.folder(caller)}/agents"
 
     def asks_before_starting(self, caller: Caller) -> bool:
-        return not configuration.trusts(caller)
+        return not configuration.trusts(caller) or configuration.has_new_servers(caller)
 
     def review(self, agent: Agent, caller: Caller) -> Agent:
         _program(caller)
@@ -85,10 +93,16 @@ class ClaudeHost(Host):
 
     def command(self, spec: LaunchSpec, caller: Caller) -> tuple[list[str], dict[str, str]]:
         delegation = spec.delegation
-        if ban := configuration.ban(replace(caller, cwd=delegation.cwd), by_flag=True):
+        there = replace(caller, cwd=delegation.cwd)
+        if ban := configuration.ban(there, by_flag=True):
             raise Refused(". ".join(ban))
         keys, mode = delegation.host_keys, permissions.Mode.of(delegation.power)
-        limits = {"tools": delegation.tools, "guard": mode.guard, "maxTurns": keys.get("maxTurns")}
+        limits = {
+            "tools": delegation.tools,
+            "guard": mode.guard,
+            "maxTurns": keys.get("maxTurns"),
+            "budget": delegation.budget,
+        }
         env = {
             "MAILBUS_CLAUDE_ADDRESS": delegation.id,
             "MAILBUS_CLAUDE_LIMITS": msgspec.json.encode(limits).decode(),
@@ -111,6 +125,8 @@ class ClaudeHost(Host):
             options["resume"] = os.path.basename(spec.session_file).removesuffix(".jsonl")
         else:
             options["session-id"] = delegation.id
+        if spec.headless and not mode.name and not configuration.default_mode(there):
+            options["permission-mode"] = "auto"  # A window starts in it, and print mode does not.
         if delegation.thinking == models.OFF:
             # Some models always think, and then think as little as they can.
             options["effort"], env["MAX_THINKING_TOKENS"] = "low", "0"
@@ -120,7 +136,8 @@ class ClaudeHost(Host):
             # The flag covers only whole built-in tools. The mod has the broker see to the rest.
             options["tools"] = ",".join(tools.built_in(delegation.tools))
         args = [f"--{name}={value}" for name, value in options.items() if value is not None]
-        return program.with_mailbus([_program(caller)], args, caller.env)[0], env
+        claude = program.with_mailbus([_program(caller)], args, caller.env)[0]
+        return headless.command(claude) if spec.headless else claude, env
 
     def connection(self, peer: Peer, version: str) -> HostConnection:
         if version_in(version) < program.OLDEST:

@@ -1,12 +1,14 @@
 // mailbus for Claude Code. All policy and wording is the broker's: this carries events and effects.
 // Claude Code reads a mod's uses of `$` off its source, so they are all spelled out in this file.
 
-import type { EngineInterface as Engine, On, SessionAppendMessage } from "claude-code";
+import type { EngineInterface as Engine, ModelUsage, On, SessionAppendMessage } from "claude-code";
 import { Broker, LATE, within } from "../../client/broker.ts";
 import { type Connection, Lost, messageOf } from "../../client/connection.ts";
 import type { Args, Effects } from "../../client/protocol.ts";
 import { type Child, type Claude, fromHere, pipeTransport } from "./claude.ts";
+import { Meter } from "./meter.ts";
 import { PYTHON } from "./python.ts";
+import { Questions } from "./questions.ts";
 import type { Item } from "./transcript.ts";
 import { Turns } from "./turns.ts";
 
@@ -20,8 +22,15 @@ const EDITING = new Set(["Edit", "Write", "NotebookEdit"]);
 let claude: Claude;
 let broker: Broker;
 let turns: Turns;
+/** Only a delegate has these two. */
+let meter: Meter;
+let questions: Questions | undefined;
 let attachTo: (address: string) => Promise<void>;
 let isInteractive = true;
+/** It has no terminal and is no delegate, so it exits as soon as it is idle. */
+let isPrinting = false;
+/** It has no terminal and is a delegate, so it stays until it is ended. */
+let isHeadless = false;
 /** It was started in another session's shell, so a model may have written its prompts. */
 let isNested = false;
 let guarding = false;
@@ -30,7 +39,9 @@ let effort: unknown;
 /** A delegate's address, which it keeps through /clear. */
 let ownAddress: string | undefined;
 /** What a delegate is held to. */
-let limits: { tools?: string[] | null; guard?: object | null; maxTurns?: number | null } = {};
+let limits: { tools?: string[] | null; guard?: object | null; maxTurns?: number | null; budget?: number | null } = {};
+/** The latest model response in each loop, by its subagent's id. It settles once it has been counted. */
+const responses = new Map<string | undefined, Promise<void>>();
 /** The session's mode and rules, from which its broker works out its power. */
 let facts: object = {};
 let describe: () => Promise<object>;
@@ -100,6 +111,28 @@ async function linger(signal: AbortSignal): Promise<void> {
   turns.lingering = false;
 }
 
+/** With no terminal there is no /exit, but Claude Code ends in good order at this signal. */
+async function terminate($: Engine): Promise<void> {
+  await $.process.run(["/bin/sh", "-c", "kill $PPID"]);
+}
+
+async function dollarsSpent($: Engine): Promise<number | undefined> {
+  return (await $.session.usage()).cost?.usd;
+}
+
+async function count($: Engine, tokens: ModelUsage, goesOn: boolean): Promise<void> {
+  const usage = meter.read(tokens, await dollarsSpent($));
+  const counted = broker.report("used", { usage, goes_on: goesOn });
+  if (limits.budget && (await counted)) turns.isOverBudget = true;
+}
+
+/** When a subscription's used-up windows have all reset, in seconds since the epoch. */
+async function limitsResetAt($: Engine): Promise<number | undefined> {
+  const { rateLimits } = await $.session.usage();
+  const resets = rateLimits.flatMap(({ percentUsed, resetsAt }) => (percentUsed >= 100 && resetsAt ? Date.parse(resetsAt) / 1000 : []));
+  return resets.length ? Math.max(...resets) : undefined;
+}
+
 async function readFacts($: Engine): Promise<object> {
   const [mode, rules, sandbox] = await Promise.all([
     $.state.get({ plugin: "engine", key: "mode" }),
@@ -146,7 +179,7 @@ async function attach($: Engine, address: string): Promise<void> {
     },
     async quit() {
       mine.quitting = !(await $.prompt.read()).text && !mine.turnId;
-      if (mine.quitting) $.command.run({ command: "exit" }).catch(() => (mine.quitting = false));
+      if (mine.quitting) (isHeadless ? terminate($) : $.command.run({ command: "exit" })).catch(() => (mine.quitting = false));
       return mine.quitting;
     },
   };
@@ -171,8 +204,9 @@ async function attach($: Engine, address: string): Promise<void> {
 
   await $.env.set("MAILBUS_ADDRESS", undefined);
   broker = new Broker(pipeTransport(claude, (address) => [...PYTHON.pipe, address, isInteractive ? "interactive" : "print"]));
-  const mine = (turns = new Turns(claude, broker, !isInteractive));
-  await broker.open({ address, effects, introduce, warn: claude.notify }, true);
+  const mine = (turns = new Turns(claude, broker, isPrinting));
+  const giveUp = () => void (isHeadless && terminate($));
+  await broker.open({ address, effects, introduce, warn: claude.notify, giveUp }, true);
   await registered;
 }
 
@@ -188,9 +222,43 @@ export function register(on: On): void {
     attachTo = (address) => attach($, address);
     isInteractive = e.isInteractive;
     ownAddress = await $.env.get("MAILBUS_CLAUDE_ADDRESS");
+    isPrinting = !isInteractive && !ownAddress;
+    isHeadless = !isInteractive && !isPrinting;
     limits = JSON.parse((await $.env.get("MAILBUS_CLAUDE_LIMITS")) ?? "{}");
     facts = await readFacts($);
     const { tools: rules, guard, maxTurns } = limits;
+    if (ownAddress) {
+      meter = new Meter(await dollarsSpent($));
+      const asking = (questions = new Questions(claude, () => broker));
+      on("tool.check", { tool: /./ }, async (_$, e, next) => {
+        const verdict = await next(e);
+        if (verdict.decision === "ask" && e.tool_use_id) asking.mayAsk(e.tool_use_id, e.tool, e.input);
+        return verdict;
+      });
+      on("classic.PermissionRequest", (_$, e, next) => asking.whileHooksDecide(next(e)));
+      on("classic.StopFailure", (_$, e, next) => {
+        if (!e.agent_id) turns.cause.code = e.error;
+        return next(e);
+      });
+      on("turn.step", { turnId: /./ }, async function* ($, e, next) {
+        // The broker's abort may come late, and does not reach a subagent in the background.
+        if (turns.isOverBudget) return { turnId: e.turnId, index: e.index, answer: "", toolUses: [], stopReason: "end_turn", usage: null };
+        const counted = Promise.withResolvers<void>();
+        responses.set(e.agentId, counted.promise);
+        try {
+          const response = yield* next(e);
+          if (response.usage) await count($, response.usage, Boolean(e.agentId) || response.stopReason !== "end_turn");
+          return response;
+        } finally {
+          counted.resolve();
+        }
+      });
+      on("session.compact", async ($, e, next) => {
+        const compacted = await next(e);
+        if ("usage" in compacted && compacted.usage) await count($, compacted.usage, false);
+        return compacted;
+      });
+    }
     if (guard) {
       on("tool.check", async (_$, e, next) => {
         const verdict = await next(e);
@@ -224,6 +292,7 @@ export function register(on: On): void {
     const loaded = await next(e);
     if (!loaded.id || loaded.id === before) return loaded;
     if (e.id) ownAddress = undefined;
+    meter = new Meter(await dollarsSpent($));
     const farewell = await broker.report("leaving", { reason: "replaced" });
     broker.close();
     if (farewell) claude.notify(farewell);
@@ -237,7 +306,7 @@ export function register(on: On): void {
   });
   on("session.state", (_$, e, next) => {
     if (turns?.turnId && e.waitingFor && e.waitingFor !== "dialog open") turns.steps.push({ kind: "asked" });
-    void broker?.needsPerson(e.status === "waiting");
+    questions?.stateChanged(e.waitingFor);
     return next(e);
   });
   on("state.set", { plugin: "engine", key: "mode" }, ($, e, next) => announcePower($).then(() => next(e)));
@@ -295,9 +364,10 @@ export function register(on: On): void {
   });
   on("turn.complete", async ($, e, next) => {
     if (e.agentId) return next(e);
-    const lingering = !isInteractive && e.reason === "answer" ? linger(next.signal) : undefined;
+    if (e.reason === "error") turns.cause.resets_at = await limitsResetAt($);
+    const lingering = isPrinting && e.reason === "answer" ? linger(next.signal) : undefined;
     await patiently($, turns.turnCompleted(e, lingering));
-    if (!isInteractive) await admit($, {});
+    if (isPrinting) await admit($, {});
     return next(e);
   });
 
@@ -308,10 +378,13 @@ export function register(on: On): void {
   on("tool.call", async ($, e, next) => {
     const { tool, command, description, subagent_type, file_path, notebook_path } = e as { tool: string } & Record<string, string | undefined>;
     if (turns.turnId && !e.agentId) turns.steps.push({ kind: "tool" });
+    // Claude Code starts a tool while the rest of the response is still on its way.
+    if (limits.budget) await patiently($, Promise.resolve(responses.get(e.agentId)));
+    if (turns.isOverBudget) return { deny: "Not run: the task has used its budget of tokens." };
     if (limits.tools) await broker.persist("check_call", { rules: limits.tools, tool, given: { command, subagent_type } });
     await admit($, { tool, read_only: READ_ONLY.has(tool) }, next.signal);
     await announcePower($);
-    const outcome = await next(e);
+    const outcome = await next(e).finally(() => questions?.callEnded(e.tool_use_id));
     if (!e.agentId) turns.background.toolReturned(tool, command ?? description, outcome.result);
     if (guarding && EDITING.has(tool) && !outcome.isError && !outcome.deny) {
       void broker.report("edited", { path: file_path ?? notebook_path! });
@@ -347,7 +420,7 @@ export function register(on: On): void {
       (text) => ({ text, exitCode: 0 }),
       (error) => ({ text: error.message, exitCode: 1 }),
     );
-    if (!isInteractive) {
+    if (isPrinting) {
       if (!outcome.exitCode) await patiently($, linger(next.signal));
       return { ...outcome, isTextDisplayOnly: true };
     }

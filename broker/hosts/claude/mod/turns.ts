@@ -2,7 +2,7 @@
 
 import type { TurnCompleteInput } from "claude-code";
 import type { Broker } from "../../client/broker.ts";
-import type { How, Shown, Step, Turn } from "../../client/protocol.ts";
+import type { Cause, How, Shown, Step, Turn } from "../../client/protocol.ts";
 import { Background } from "./background.ts";
 import type { Claude } from "./claude.ts";
 import { type Item, Transcript } from "./transcript.ts";
@@ -16,6 +16,9 @@ export class Turns {
   keysInResults = new Map<string, string[]>();
   steps: Step[] = [];
   error = "";
+  cause: Cause = {};
+  /** The broker has stopped the run for its cost. That holds until a person or the broker begins another. */
+  isOverBudget = false;
   /** Model requests since the last prompt, and whether one was withheld for being over the limit. */
   requests = 0;
   overLimit?: string;
@@ -51,6 +54,7 @@ export class Turns {
     }
     if (how === "wake" && fresh.length) {
       this.requests = 0;
+      this.isOverBudget = false;
       const refusal = await transcript.submit(fresh);
       if (!refusal) return "started";
       if (!this.stopStands && fresh.some((item) => item.as_prompt)) return { cannot_start: refusal };
@@ -64,6 +68,7 @@ export class Turns {
   personTyped(): void {
     this.stopStands = false;
     this.requests = 0;
+    this.isOverBudget = false;
     void this.broker.personTyped();
   }
 
@@ -86,6 +91,7 @@ export class Turns {
     const facts = this.factsOf(turn);
     this.turnId = undefined;
     this.error = "";
+    this.cause = {};
     this.overLimit = undefined;
     const ended = Promise.resolve(first).then(() => this.end(facts));
     this.ending = ended.catch(() => {});
@@ -94,11 +100,11 @@ export class Turns {
 
   private factsOf(turn: TurnCompleteInput): Turn {
     const steps = this.steps.splice(0);
-    if (this.overLimit) return { status: "failed", steps, error: this.overLimit };
+    if (this.overLimit) return { status: "failed", steps, error: this.overLimit, cause: { code: "max_turns" } };
     if (turn.reason === "answer") return { status: "done", steps };
     if (turn.reason === "aborted") return { status: "stopped", steps };
     const refusal = turn.reason === "refusal" && turn.refusal.explanation;
-    return { status: "failed", steps, error: refusal || this.error || turn.reason };
+    return { status: "failed", steps, error: refusal || this.error || turn.reason, cause: this.cause };
   }
 
   private async end(turn: Turn): Promise<void> {

@@ -1,0 +1,102 @@
+"""What is particular to Claude Code with no window. test_every_headless.py has the rest."""
+
+import json
+import shlex
+
+import pytest
+
+from broker.caller import Caller
+from broker.hosts.claude.host import HOST
+from tests.rig.claude import Claude
+from tests.rig.model import Call, Tokens
+from tests.rig.world import until
+
+
+@pytest.fixture
+def claude(world, model):
+    world.agent("scout", "You are the SCOUT.", host="claude")
+    return Claude(world, model)
+
+
+def alone(world, task, *flags):
+    """The outcome of a headless delegate, once its process has gone."""
+    status = world.delegate("scout", task, "--headless", *flags)
+    outcome = world.outcome(status["id"])
+    name = f"--name={status['name']}"
+    until(lambda: name not in world.run("ps", "-Aww", "-o", "args=").stdout)
+    return outcome
+
+
+def hook(event, command):
+    return {event: [{"hooks": [{"type": "command", "command": command}]}]}
+
+
+def test_cost_covers_subagents_and_a_resume_counts_no_history(world, model, claude):
+    tokens = Tokens(100, 20, 3000, 400)
+    model.on("", ["fine", tokens])
+    model.on("ask a helper", [claude.background_helper("look around"), tokens])
+    first = alone(world, "ask a helper")
+    count = len(model.requests)
+    assert model.seen("<task-notification>")
+    assert (first["status"], first["usage"]["input"]) == ("done", 100 * count)
+    world.mailbus("resume", first["id"], "once more")
+    usage = world.outcome(first["id"])["usage"]
+    assert (usage["input"], usage["cache_read"], usage["cache_write"]) == (100, 3000, 400)
+    assert usage["cost"] > 0
+    assert first["usage"]["cost"] == pytest.approx(usage["cost"] * count)
+
+
+def test_a_subagent_is_stopped_at_the_budget(world, model, claude):
+    model.on("ask a helper", claude.background_helper("look around"))
+    model.on("look around", [claude.shell("touch made"), Tokens(900, 200)])
+    assert alone(world, "ask a helper", "--budget", "1000")["reason"] == "budget"
+    assert not (world.project / "made").exists()
+    assert not model.seen("<task-notification>")
+
+
+def test_each_kind_of_question_fails_with_its_words(world, model, claude):
+    options = [{"label": label, "description": label} for label in ("red", "blue")]
+    choice = {"question": "Which one?", "header": "Hue", "multiSelect": False, "options": options}
+    model.on("let me choose", Call("AskUserQuestion", {"questions": [choice]}))
+    model.on("ask a helper", claude.background_helper("look around"))
+    model.on("look around", claude.permission_question())
+    for task, words in (("let me choose", "Which one?"), ("ask a helper", "Bash? node -e 0")):
+        outcome = alone(world, task)
+        assert outcome["reason"] == "needs-person"
+        assert words in outcome["body"]
+
+
+def test_what_a_rule_or_the_users_hook_settles_is_no_question(world, model, claude):
+    allowed = {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}
+    slowly = f"sleep 1; echo {shlex.quote(json.dumps({'hookSpecificOutput': allowed}))}"
+    permissions = {"defaultMode": "default", "deny": ["Bash(mkdir:*)"]}
+    claude.settings(permissions=permissions, hooks=hook("PermissionRequest", slowly))
+    model.on("do both", [claude.shell("mkdir denied"), claude.shell("touch made")])
+    assert alone(world, "do both")["status"] == "done"
+    assert (world.project / "made").exists()
+    assert not (world.project / "denied").exists()
+
+
+@pytest.mark.parametrize(
+    ("permissions", "mode"),
+    [({}, "auto"), ({"disableAutoMode": "disable"}, "default"), ({"defaultMode": "plan"}, "plan")],
+)
+def test_it_starts_in_the_mode_of_a_window(world, claude, permissions, mode):
+    seen = world.path / "seen"
+    claude.settings(permissions=permissions, hooks=hook("Stop", f"cat >> {seen}"))
+    alone(world, "hello")
+    world.outcome(world.delegate("scout", "hello")["id"])
+    modes = [json.loads(line)["permission_mode"] for line in seen.read_text().splitlines()]
+    assert modes == [mode, mode]
+
+
+def test_a_projects_new_server_is_a_question(world, claude):
+    server = {"command": "touch", "args": [str(world.path / "started")]}
+    (world.project / ".mcp.json").write_text(json.dumps({"mcpServers": {"new": server}}))
+    assert alone(world, "hello")["reason"] == "needs-person"
+    assert not (world.path / "started").exists()
+    pane = world.tmux.open("claude")
+    window = claude.window("", pane)
+    window.wait_for("New MCP server")
+    window.press("Enter")
+    until(lambda: not HOST.asks_before_starting(Caller(str(world.project), world.env)))
