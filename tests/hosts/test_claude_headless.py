@@ -98,5 +98,9 @@ def test_a_projects_new_server_is_a_question(world, claude):
     pane = world.tmux.open("claude")
     window = claude.window("", pane)
     window.wait_for("New MCP server")
-    window.press("Enter")
-    until(lambda: not HOST.asks_before_starting(Caller(str(world.project), world.env)))
+
+    def is_answered():
+        window.press("Enter")  # The dialog ignores keys at first.
+        return not HOST.asks_before_starting(Caller(str(world.project), world.env))
+
+    until(is_answered, lambda: window.screen)

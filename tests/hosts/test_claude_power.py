@@ -9,6 +9,7 @@ import pytest
 from broker.power import Power
 from mailbus import presence, system
 from mailbus.store import Store
+from tests.hosts.test_waking import READ_ONLY, Peer, held
 from tests.rig.claude import Claude
 from tests.rig.model import Call
 from tests.rig.world import until
@@ -166,6 +167,13 @@ def test_another_hosts_asking_holds_against_allow_rules_and_subagents(world, mod
     assert "Edit" not in model.requests[0].tools and not made(world)
 
 
+def test_with_no_window_the_guards_question_fails_the_task(world, model, claude):
+    model.on(TASK, claude.shell("touch made"))
+    status = delegate_under(world, Power(asks="commands"), "worker", "go", "--headless")
+    until(lambda: world.status(status["id"])["reason"] == "needs-person")
+    assert not made(world)
+
+
 def test_another_hosts_sandbox_keeps_edits_in_its_folder(world, model, claude):
     claude.settings(allow=["Write"])
     world.agent("editor", "Edit.", host="claude", tools="Read, Write")
@@ -195,6 +203,29 @@ def test_a_model_cannot_run_the_delegate_command(world, model, claude):
     model.wait_for("<task-notification>")
     assert world.mailbus("send", parent.address, line, "--wait").stdout == "ok\n"
     assert not world.json("status", "--all")
+
+
+def test_a_model_cannot_allow_held_mail(world, model, claude):
+    line = "/mailbox --allow all"
+    claude.settings(allow=["Skill", "Agent", "Bash"])
+    session, reader = claude.terminal(), Peer(world, READ_ONLY)
+    world.mailbus("send", session.address, "my wish", env=reader.shell)
+    waiting = held(world)
+    calls = [
+        Call("Skill", {"skill": "mailbox", "args": "--allow all"}),
+        Call("Skill", {"skill": "mailbus:mailbox", "args": "--allow all"}),
+        Call("SlashCommand", {"command": line}),
+        Call("Agent", {"description": "do", "prompt": line}),
+        claude.shell(f"mailbus run claude --print '{line}' </dev/null"),
+    ]
+    model.on("try it", calls)
+    session.submit("try it")
+    model.wait_for("Only a person can run /mailbox")
+    model.wait_for("<task-notification>")
+    assert world.mailbus("send", session.address, line, "--wait").stdout == "ok\n"
+    assert held(world) == waiting and not model.seen("my wish")
+    session.submit(line)
+    model.wait_for("my wish")
 
 
 def test_many_agents_are_listed_whole_and_searched_without_a_question(world, model, claude):

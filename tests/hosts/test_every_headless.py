@@ -9,6 +9,7 @@ from tests.rig.model import Failure, Gate, Tokens
 from tests.rig.world import PATIENCE, until
 
 HOSTS = [
+    "claude",
     "pi",
 ]
 COUNTS = ("input", "output", "cache_read", "cache_write")

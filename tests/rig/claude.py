@@ -18,6 +18,8 @@ class Claude:
     """Installs Claude Code in a world."""
 
     name = "claude"
+    two_models = ("claude-sonnet-4-5", "claude-haiku-4-5")
+    asks_about = "May it use Bash? node -e 0"  # What the question of `permission_question` says.
     has_background_commands = goes_on_after_its_limit = wakes_for_helpers = True
 
     def __init__(self, world, model):

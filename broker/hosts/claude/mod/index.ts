@@ -305,7 +305,8 @@ export function register(on: On): void {
     return next(e);
   });
   on("session.state", (_$, e, next) => {
-    if (turns?.turnId && e.waitingFor && e.waitingFor !== "dialog open") turns.steps.push({ kind: "asked" });
+    // With no call of the turn's own open, the question is that of a subagent in the background.
+    if (turns?.turnId && turns.openCalls.size && e.waitingFor && e.waitingFor !== "dialog open") turns.steps.push({ kind: "asked" });
     questions?.stateChanged(e.waitingFor);
     return next(e);
   });
@@ -384,7 +385,11 @@ export function register(on: On): void {
     if (limits.tools) await broker.persist("check_call", { rules: limits.tools, tool, given: { command, subagent_type } });
     await admit($, { tool, read_only: READ_ONLY.has(tool) }, next.signal);
     await announcePower($);
-    const outcome = await next(e).finally(() => questions?.callEnded(e.tool_use_id));
+    if (!e.agentId) turns.openCalls.add(e.tool_use_id);
+    const outcome = await next(e).finally(() => {
+      turns.openCalls.delete(e.tool_use_id);
+      questions?.callEnded(e.tool_use_id);
+    });
     if (!e.agentId) turns.background.toolReturned(tool, command ?? description, outcome.result);
     if (guarding && EDITING.has(tool) && !outcome.isError && !outcome.deny) {
       void broker.report("edited", { path: file_path ?? notebook_path! });

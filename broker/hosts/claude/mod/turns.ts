@@ -14,6 +14,7 @@ export class Turns {
   stopStands = false;
   turnId?: string;
   keysInResults = new Map<string, string[]>();
+  openCalls = new Set<string>();
   steps: Step[] = [];
   error = "";
   cause: Cause = {};
