@@ -48,22 +48,14 @@ class Cleaner:
         """Close all but the latest few. One that a person has typed in, or looks at, is theirs."""
         parent, untouched = self._mailbox.address, []
         for key in self._records.failed_ids(parent):
-            delegation, report = self._book.get(key), self._records.report_of(key) or Report()
-            is_left = delegation and keeps_a_failed_window(delegation) and not report.taken_over
-            # A command's window closes by itself, unless auto-exit is off.
-            if (
-                delegation
-                and is_left
-                and (naming.has_process(delegation) or not delegation.auto_exit)
-            ):
+            if (delegation := self._book.get(key)) and self._is_left_untouched(delegation):
                 untouched.append(delegation)
             else:
                 self._records.unmark_failed(parent, key)
         for delegation in sorted(untouched, key=lambda one: -(one.task.ended_at or 0))[keep:]:
+            place = delegation.place
             with suppress(tmux.Unreachable):
-                if isinstance(place := delegation.place, Window) and not await tmux.is_watched(
-                    place
-                ):
+                if isinstance(place, Window) and not await tmux.is_watched(place):
                     self._book.apply(delegation.id, events.Retired(place))
 
     async def tidy_worktree(self, key: str) -> None:
@@ -84,3 +76,11 @@ class Cleaner:
         files.remove_tree(store.folder(key))
         Offers(store).remove(key)
         self._book.forget(draft)
+
+    def _is_left_untouched(self, delegation: Delegation) -> bool:
+        # A command's window closes by itself, unless auto-exit is off.
+        stays = (
+            naming.has_process(delegation) if delegation.has_session else not delegation.auto_exit
+        )
+        report = self._records.report_of(delegation.id) or Report()
+        return stays and keeps_a_failed_window(delegation) and not report.taken_over

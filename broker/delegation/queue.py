@@ -27,6 +27,9 @@ class Queue:
     def is_waiting(self, delegation: Delegation) -> bool:
         return delegation.id in self._lines[delegation.scope].waiting
 
+    def is_opening(self, delegation: Delegation) -> bool:
+        return delegation.id in self._lines[delegation.scope].opening
+
     def note(self, delegation: Delegation) -> None:
         """A record has changed, which may have taken a place or freed one."""
         line = self._lines[delegation.scope]

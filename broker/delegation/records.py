@@ -202,10 +202,9 @@ class Records:
 
 
 def keeps_a_failed_window(delegation: Delegation) -> bool:
-    is_left = isinstance(delegation.place, Window) and not (
-        delegation.to_end or delegation.unfinished
-    )
-    return is_left and delegation.task.can_be_retried
+    if not isinstance(delegation.place, Window) or delegation.to_end or delegation.unfinished:
+        return False
+    return delegation.task.can_be_retried
 
 
 def _digest(scope: str) -> str:

@@ -76,6 +76,8 @@ class Starter:
         task = delegation.tasks[-1] if delegation.tasks else None
         if not (task and task.attempts and (attempt := task.attempts[-1]).is_probe):
             return
+        if self._queue.is_opening(delegation) and attempt.ended_at is not None:
+            return  # It is about to try first once more.
         if attempt.ended_at is None:
             report = self._records.report_of(delegation.id) or Report()
             has_got_through = bool(attempt.answer or report.usage.output)
