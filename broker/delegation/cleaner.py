@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from broker.delegation import events, naming
 from broker.delegation.book import Book
+from broker.delegation.model import Delegation
 from broker.delegation.records import Records, Report, keeps_a_failed_window
 from broker.placements import tmux
 from broker.placements.every import Placements

@@ -9,8 +9,8 @@ from broker.background import Signal
 from broker.caller import Caller
 from broker.delegation import consent, events, naming
 from broker.delegation.book import Book, now
+from broker.delegation.drafting import Drafter
 from broker.delegation.intake import Intake, OnTask
-from broker.delegation.launch import Planner
 from broker.delegation.mailer import TaskMailer
 from broker.delegation.model import Delegation
 from broker.delegation.pauses import Pauses
@@ -29,7 +29,7 @@ class Comebacks:
         self,
         book: Book,
         records: Records,
-        planner: Planner,
+        drafter: Drafter,
         plans: Plans,
         pauses: Pauses,
         mailer: TaskMailer,
@@ -37,7 +37,7 @@ class Comebacks:
         starter: Starter,
         changed: Signal,
     ) -> None:
-        self._book, self._records, self._planner, self._plans = book, records, planner, plans
+        self._book, self._records, self._drafter, self._plans = book, records, drafter, plans
         self._pauses, self._mailer, self._intake = pauses, mailer, intake
         self._starter, self._changed = starter, changed
 
@@ -82,7 +82,7 @@ class Comebacks:
     async def _model(self, delegation: Delegation, asked: Retry, caller: Caller) -> str | None:
         if asked.model and delegation.pool:
             raise Refused(f"{delegation.name} went to a pool, whose worker chooses the model.")
-        return asked.model and await self._planner.model_for(delegation, asked.model, caller)
+        return asked.model and await self._drafter.model_for(delegation, asked.model, caller)
 
     async def _go_on(
         self,

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from broker.background import Signal
 from broker.caller import Caller
-from broker.delegation import consent, events, launch, naming, texts
+from broker.delegation import consent, drafting, events, naming, texts
 from broker.delegation.book import Book, now
-from broker.delegation.launch import Draft, Plan, Planner
+from broker.delegation.drafting import Draft, Drafter
+from broker.delegation.launch import Plan, Planner
 from broker.delegation.mailer import TaskMailer
 from broker.delegation.model import Delegation, Limits, Owner, Task
 from broker.delegation.plans import Plans
@@ -38,6 +39,7 @@ class Intake:
         bus: hooks.Bus,
         book: Book,
         records: Records,
+        drafter: Drafter,
         planner: Planner,
         plans: Plans,
         mailer: TaskMailer,
@@ -46,7 +48,7 @@ class Intake:
     ) -> None:
         self._mailbox, self._bus, self._book, self._records = mailbox, bus, book, records
         self._planner, self._plans, self._mailer, self._pool = planner, plans, mailer, pool
-        self._changed = changed
+        self._drafter, self._changed = drafter, changed
         self._one_at_a_time = asyncio.Lock()  # For delegations that exist already.
         self._refused: set[str] = set()
 
@@ -74,7 +76,7 @@ class Intake:
             return await self.repeat(known, known.tasks[0].request_id, caller, on_task)
         if known and not await self._has_gone(key):
             raise Refused("An earlier try at this launch is still being cleared away. Try again.")
-        made = await self._planner.draft(
+        made = await self._drafter.draft(
             key, asked, caller, is_typed=is_typed, is_for_a_pool=owner is not None
         )
         is_a_shells = not owner and not self._has_session()
@@ -107,7 +109,7 @@ class Intake:
         self, key: str, text: str, request_id: str, caller: Caller, on_task: OnTask
     ) -> Request:
         """Give a delegate a further task, reopening it if it has quit."""
-        launch.check_task(text)
+        drafting.check_task(text)
         if (known := self._book.require(key)).find_task(request_id):
             return await self.repeat(known, request_id, caller, on_task)
         async with self.holding(key) as delegation:

@@ -11,6 +11,7 @@ from broker.delegation.attached import Attached, ParentHost
 from broker.delegation.book import Book
 from broker.delegation.cleaner import Cleaner
 from broker.delegation.comebacks import Comebacks
+from broker.delegation.drafting import Drafter
 from broker.delegation.effect_runner import EffectRunner, Troubles
 from broker.delegation.inspector import Inspector
 from broker.delegation.intake import Intake
@@ -60,11 +61,12 @@ class Supervisor:
         self._judge = AnswerJudge(book, records, plans)
         self._cleaner = Cleaner(book, records, placements, mailbox)
         self.watcher = Watcher(mailbox, bus, book, records, placements, pauses)
+        drafter = Drafter(store, records, hosts, parent)
         self.intake = Intake(
-            mailbox, bus, book, records, planner, plans, mailer, placements.pool, changed
+            mailbox, bus, book, records, drafter, planner, plans, mailer, placements.pool, changed
         )
         self.comebacks = Comebacks(
-            book, records, planner, plans, pauses, mailer, self.intake, starter, changed
+            book, records, drafter, plans, pauses, mailer, self.intake, starter, changed
         )
         self.inspector = Inspector(
             mailbox, book, records, placements, starter, self.watcher, changed
