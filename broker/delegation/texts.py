@@ -45,6 +45,13 @@ def asked_nobody(question: str, key: str) -> str:
     )
 
 
+def never_attached(host: str, seconds: float) -> str:
+    return (
+        f"It has no window, and {host} had not loaded mailbus after {seconds:.0f} seconds. "
+        "Delegate to it in a window to see why."
+    )
+
+
 def asks_for_trust(delegation: Delegation) -> str:
     return (
         f"it has no window, and {delegation.host} asks whether you trust {delegation.origin}. "

@@ -33,6 +33,7 @@ from mailbus.session.mail import SessionMail
 from mailbus.tools import Command
 
 _SLOW_START = 30.0
+_NO_START = 120.0  # With no window, nobody would see that it is stuck.
 _GRACE = 3.0  # At the deadline, for the host to stop and for a post-edit command to finish.
 _WATCHED_LOOK_EVERY = 1.0
 _STAYS = "This window is yours now, and will stay open. /auto-exit lets it close by itself again."
@@ -114,10 +115,13 @@ class Assignment:
 
     def expect_host(self) -> None:
         """A host that is held at a dialog before it attaches cannot say so itself."""
+        loop = asyncio.get_running_loop()
         if self.is_headless:
+            stop = Stop("needs-person", texts.never_attached(self._record.host, _NO_START))
+            self._slow_start = loop.call_later(_NO_START, self._begin_to_stop, stop)
             return
         asks = self._host.asks_before_starting(Caller(self._record.cwd, dict(os.environ)))
-        self._slow_start = asyncio.get_running_loop().call_later(
+        self._slow_start = loop.call_later(
             0 if asks else _SLOW_START, self.report, "waiting-for-person"
         )
 

@@ -2,13 +2,14 @@
 
 import json
 import shlex
+import time
 
 import pytest
 
 from broker.caller import Caller
 from broker.hosts.claude.host import HOST
 from tests.rig.claude import Claude
-from tests.rig.model import Call, Tokens
+from tests.rig.model import Call, Failure, Tokens
 from tests.rig.world import until
 
 
@@ -98,9 +99,40 @@ def test_a_projects_new_server_is_a_question(world, claude):
     pane = world.tmux.open("claude")
     window = claude.window("", pane)
     window.wait_for("New MCP server")
+    time.sleep(1)  # The dialog takes no key until the keyboard has been still for a moment.
+    window.press("Enter")
+    there = Caller(str(world.project), world.env)
+    until(lambda: not HOST.asks_before_starting(there), lambda: window.screen)
 
-    def is_answered():
-        window.press("Enter")  # The dialog ignores keys at first.
-        return not HOST.asks_before_starting(Caller(str(world.project), world.env))
 
-    until(is_answered, lambda: window.screen)
+def test_a_subscriptions_limit_lasts_until_its_window_resets(world, model, claude):
+    del world.env["ANTHROPIC_API_KEY"]
+    world.env["CLAUDE_CODE_OAUTH_TOKEN"] = "made-up"
+    reset = int(time.time()) + 3601
+    limit = {
+        "status": "rejected",
+        "representative-claim": "five_hour",
+        "reset": reset,
+        "5h-utilization": 1,
+        "5h-reset": reset,
+    }
+    headers = {f"anthropic-ratelimit-unified-{name}": str(one) for name, one in limit.items()}
+    model.on("", Failure("Error", 429, {"type": "rate_limit_error"}, headers))
+    assert alone(world, "hello")["reason"] == "usage-limit"
+    assert world.delegate("scout", "later")["paused_until"] == pytest.approx(reset, abs=0.5)
+
+
+def test_compaction_is_counted(world, model, claude):
+    model.on("", ["<summary>fine</summary>", Tokens(10, 1)])
+    model.on("the job", [claude.shell("true"), Tokens(10, 1, cache_read=990_000)])
+    outcome = alone(world, "the job")
+    assert model.seen("This session is being continued")
+    assert outcome["usage"]["input"] == 10 * len(model.requests)
+
+
+def test_a_print_mode_parent_leaves_no_failed_window(world, model, claude):
+    model.on("hand it on", claude.mailbus_tool("delegate", agent="scout", task="the job"))
+    model.on("[delegate] Task", claude.failure("Something broke."))
+    claude.print("hand it on")
+    assert model.seen("Something broke.")
+    until(lambda: not world.delegates())
