@@ -105,6 +105,12 @@ def test_a_projects_new_server_is_a_question(world, claude):
     until(lambda: not HOST.asks_before_starting(there), lambda: window.screen)
 
 
+def test_broken_settings_are_a_question(world, model, claude):
+    (claude.folder / "settings.json").write_text('{"permissions": {"deny": ["Bash"]')
+    assert alone(world, "hello")["reason"] == "needs-person" and not model.requests
+    claude.window("", world.tmux.open("claude")).wait_for("Settings Error")
+
+
 def test_a_subscriptions_limit_lasts_until_its_window_resets(world, model, claude):
     del world.env["ANTHROPIC_API_KEY"]
     world.env["CLAUDE_CODE_OAUTH_TOKEN"] = "made-up"

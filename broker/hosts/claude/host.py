@@ -54,7 +54,12 @@ class ClaudeHost(Host):
         return f"{configuration.folder(caller)}/agents"
 
     def asks_before_starting(self, caller: Caller) -> bool:
-        return not configuration.trusts(caller) or configuration.has_new_servers(caller)
+        return (
+            not configuration.trusts(caller)
+            or configuration.has_new_servers(caller)
+            # Print mode would go on without such a file, and so without its deny rules.
+            or any(map(configuration.is_invalid, configuration.settings_files(caller)))
+        )
 
     def review(self, agent: Agent, caller: Caller) -> Agent:
         _program(caller)
