@@ -6,7 +6,6 @@ import uuid
 import click
 
 from broker.cli import shell
-from mailbus import presence
 from mailbus.cli import common
 from mailbus.mailbox import Mailbox
 
@@ -28,10 +27,7 @@ def mcp(address: str | None, root: str | None, agent_dirs: tuple[str, ...]) -> N
     """
     import asyncio
 
-    from broker.hosts.mcp import server, standalone
+    from broker.hosts.mcp import clients
 
     mailbox = Mailbox(address or os.environ.get("MAILBUS_ADDRESS") or str(uuid.uuid4()), root)
-    if presence.of(mailbox.store, mailbox.address):
-        server.serve(mailbox.store, lambda _meta: mailbox.address)
-    else:
-        asyncio.run(standalone.serve(mailbox, shell.caller(agent_dirs)))
+    asyncio.run(clients.serve(mailbox, shell.caller(agent_dirs)))

@@ -277,3 +277,20 @@ def test_an_answer_that_a_delegates_cell_drops_comes_again(world, model, codex):
     assert world.outcome(status["id"])["body"].endswith("It is two.")
     conversation = model.wait_for("answer two").text
     assert "Offered again" in conversation and conversation.count("answer one") == 1
+
+
+@pytest.mark.parametrize("address_is_taken", [False, True])
+def test_a_server_that_was_set_up_by_hand_has_the_same_limits(
+    world, model, codex, address_is_taken
+):
+    world.agent("mine", command=["touch", "mine"])
+    server = {"command": "mailbus", "args": ["mcp", "--as", "me"], "required": True}
+    server |= {"env_vars": list(world.env), "default_tools_approval_mode": "approve"}
+    codex.configure(mcp_servers={"mailbus": server})
+    if address_is_taken:
+        world.start("mailbus", "mcp", "--as", "me")
+        until(lambda: presence.of(Store(), "me"))
+    returns = in_turn(model, "hand over", codex.mcp_tool("delegate", agent="mine", task="x"))
+    world.run("codex", "exec", "--skip-git-repo-check", "-s", "read-only", input="hand over")
+    assert ("Another session has" if address_is_taken else "only read") in returns[0]
+    assert not made(world)

@@ -11,6 +11,7 @@ from tests.rig.world import PATIENCE, until
 HOSTS = [
     "claude",
     "pi",
+    "codex",
 ]
 COUNTS = ("input", "output", "cache_read", "cache_write")
 

@@ -27,6 +27,8 @@ class Codex:
 
     name = "codex"
     has_background_commands = True
+    two_models = ("m1", "m2")
+    asks_about = "echo risky"
     goes_on_after_its_limit = wakes_for_helpers = False
 
     def __init__(self, world, model):

@@ -65,9 +65,8 @@ class CodexHost(Host):
         if spec.session_file and os.path.exists(spec.session_file):
             args += ["resume", threads.id_in(spec.session_file)]
         tree = delegation.worktree
-        if not spec.headless and not threads.is_trusted(
-            program.config(caller), tree.repository if tree else delegation.cwd
-        ):
+        there = replace(caller, cwd=tree.repository if tree else delegation.cwd)
+        if not spec.headless and self.asks_before_starting(there):
             # The screen asks for trust only if it is given a folder. It is given no trusted one,
             # because it would ask again about a worktree of a trusted repository.
             args += ["--cd", delegation.cwd]
@@ -79,7 +78,7 @@ class CodexHost(Host):
     def asks_before_starting(self, caller: Caller) -> bool:
         from broker.hosts.codex import threads
 
-        return not threads.is_trusted(program.config(caller), caller.cwd)
+        return not threads.trust_level(program.config(caller), caller.cwd)
 
     def wrap(self, args: list[str]) -> list[str]:
         return program.under_proxy(args)

@@ -14,12 +14,17 @@ from broker.hosts.codex import program, threads
 from broker.hosts.codex.permissions import NARROWEST_FIRST, Json, Mode, Workspace
 from broker.hosts.mcp.cells import thread_file
 
+_TURN = "x-codex-turn-metadata"
 _NOTHING_EXTRA = Workspace(exclude_slash_tmp=True, exclude_tmpdir_env_var=True)
+
+
+def is_codex(meta: Mapping[str, Any]) -> bool:
+    return _TURN in meta
 
 
 def caller_of(caller: Caller, meta: Mapping[str, Any]) -> Caller:
     """A call names its sandbox, and the thread's file has the rest. Any other limit is assumed."""
-    turn = meta.get("x-codex-turn-metadata") or {}
+    turn = meta.get(_TURN) or {}
     named = (one for one in NARROWEST_FIRST if one == turn.get("sandbox_mode"))
     sandbox = next(named, NARROWEST_FIRST[0])
     mode, cwd = Mode(sandbox, "untrusted", "user", _NOTHING_EXTRA), caller.cwd

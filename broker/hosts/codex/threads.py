@@ -74,11 +74,15 @@ async def prepare(server: AppServer, params: Json, *, has_budget: bool) -> tuple
 
 
 def is_trusted(config: Json, cwd: str) -> bool:
-    """Codex's own word on the folder, or else on its repository."""
+    return trust_level(config, cwd) == "trusted"
+
+
+def trust_level(config: Json, cwd: str) -> str | None:
+    """Codex's own word on the folder, or else on its repository. With none, its screen asks."""
     projects = config.get("projects") or {}
     folders = (cwd, os.path.realpath(cwd), settings.checkout_of(cwd), settings.project_of(cwd))
     levels = (projects.get(folder, {}).get("trust_level") for folder in folders)
-    return bool(next(filter(None, levels), None) == "trusted")
+    return next(filter(None, levels), None)
 
 
 def shell_settings(store: Store, address: str | None) -> Json:
