@@ -58,9 +58,13 @@ class Reports:
         heard = partial(self._note, needs_person=needed, question=question)
         self._broker.report("needs_person", heard, needed=needed, question=question)
 
-    def used(self, usage: Usage, *, goes_on: bool = False) -> None:
-        """What one response of a model cost. `goes_on` says that more work follows it."""
-        self._broker.report("used", usage=usage, goes_on=goes_on)
+    def used(self, usage: Usage) -> None:
+        """What one response of a model cost."""
+        self._broker.report("used", usage=usage)
+
+    async def going_on(self) -> None:
+        """The model is about to be asked again. Returns once the broker has checked the budget."""
+        await self._broker.report("used", usage=Usage(), goes_on=True)
 
     def turn_began(self) -> None:
         self._broker.report("started", lambda: self._note(running=True))

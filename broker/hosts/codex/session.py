@@ -10,7 +10,6 @@ from msgspec import structs
 
 from broker.background import Signal
 from broker.caller import Caller
-from broker.delegation.account import Usage
 from broker.delegation.model import Delegation
 from broker.hosts.adapter import Adapter
 from broker.hosts.codex import questions, reading, tools
@@ -187,8 +186,7 @@ class Session(Adapter):
         """
         if self.turns:
             await self.turns.request_seen(turn_id)
-        self.reports.used(Usage(), goes_on=True)
-        await self.broker.caught_up()  # An `abort` arrives ahead of the broker's answer.
+        await self.reports.going_on()  # An `abort` arrives ahead of the broker's answer.
         await self._changed.until(lambda: not self._is_stopped)
 
     async def call_tool(self, call: Json) -> Json:
