@@ -27,7 +27,7 @@ def mcp(address: str | None, root: str | None, agent_dirs: tuple[str, ...]) -> N
     """
     import asyncio
 
-    from broker.hosts.mcp import clients
+    from broker.hosts import mcp_clients
 
     mailbox = Mailbox(address or os.environ.get("MAILBUS_ADDRESS") or str(uuid.uuid4()), root)
-    asyncio.run(clients.serve(mailbox, shell.caller(agent_dirs)))
+    asyncio.run(mcp_clients.serve(mailbox, shell.caller(agent_dirs)))

@@ -205,6 +205,7 @@ class Session:
             "used_tool": self._fence.tool_called,
             "edited": self._fence.tool_edited,
             "linger": self._linger,
+            "leave_no_windows": self._parent.leave_no_windows,
             "leaving": self._leaving,
             **self._runs.calls(),
             **self._toolbox.calls(),

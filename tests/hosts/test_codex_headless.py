@@ -176,3 +176,17 @@ def test_what_a_listener_adds_for_the_screen_is_applied_or_refused():
     assert (params["model"], params["sandbox"]) == ("m", "read-only")
     with pytest.raises(Refused, match="--image"):
         arguments.opening(["-i", "a.png"])
+
+
+def test_codex_exec_leaves_no_window_of_a_failed_delegate(world, model, codex):
+    server = {"command": "mailbus", "args": ["mcp"], "env_vars": list(world.env), "required": True}
+    codex.configure(mcp_servers={"mailbus": server | {"default_tools_approval_mode": "approve"}})
+    model.on("", codex.mcp_tool("mailbus_wait"))
+    model.on("hand over", codex.mcp_tool("delegate", agent="scout", task="the job"))
+    model.on("", Failure("Something BROKE."), model="m2")
+    model.on("Something BROKE.", "It failed.", model="m1")
+    world.agent("scout", "You are the SCOUT.", host="codex", model="m2")
+    world.run("codex", "exec", "--skip-git-repo-check", "-s", "read-only", input="hand over")
+    [status] = world.json("status", "--all")
+    assert (status["status"], status["headless"]) == ("failed", False)
+    until(lambda: not world.tmux.windows(), world.tmux.windows)

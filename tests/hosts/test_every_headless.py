@@ -79,6 +79,8 @@ def test_the_fence_holds_the_result_and_mail_is_answered(world, model, host):
 
 def test_it_outlives_its_parents_broker_and_its_own(world, model, host):
     note = host.mailbus_tool("session_mail_send", to="peer", message="A NOTE.")
+    if host.name == "codex":  # A delegate has the mail tools as its own, and not over MCP.
+        note.name = "session_mail_send"
     model.on("", "Still here.")
     gate = model.on("the job", Gate(note))
     world.mailbus("scan", "--as", "peer")

@@ -26,7 +26,8 @@ def main(*args: str) -> None:
         from broker.hosts.codex import plain
 
         caller = Caller(os.getcwd(), dict(os.environ), host="codex")
-        asyncio.run(standalone.serve(Mailbox(str(uuid.uuid4())), caller, plain.caller_of))
+        mailbox = Mailbox(str(uuid.uuid4()))
+        asyncio.run(standalone.serve(mailbox, caller, plain.caller_of, plain.is_exec))
 
 
 def _address_in(slot: Path) -> str:

@@ -22,6 +22,15 @@ def is_codex(meta: Mapping[str, Any]) -> bool:
     return _TURN in meta
 
 
+def is_exec(meta: Mapping[str, Any]) -> bool:
+    """Whether a call comes from `codex exec`, as the first record in its thread's file says."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if file := thread_file(meta):
+            with file.open("rb") as lines:
+                return bool(json.loads(lines.readline())["payload"]["source"] == "exec")
+    return False
+
+
 def caller_of(caller: Caller, meta: Mapping[str, Any]) -> Caller:
     """A call names its sandbox, and the thread's file has the rest. Any other limit is assumed."""
     turn = meta.get(_TURN) or {}

@@ -14,14 +14,18 @@ from mailbus.mailbox import Mailbox
 
 # For a client whose calls say what it may do: the caller, given a call's `_meta`. It may block.
 CallerOf = Callable[[Caller, Mapping[str, Any]], Caller]
+# Whether a call comes from a client in print mode, which nobody watches. It may block.
+IsPrinting = Callable[[Mapping[str, Any]], bool]
 
 
 class _Session(Adapter):
     has_runs = False
 
-    def __init__(self, mailbox: Mailbox, caller: Caller, caller_of: CallerOf) -> None:
+    def __init__(
+        self, mailbox: Mailbox, caller: Caller, caller_of: CallerOf, is_printing: IsPrinting
+    ) -> None:
         super().__init__(mailbox.store, mailbox.address, caller_of(caller, {}))
-        self._mailbox, self._caller_of = mailbox, caller_of
+        self._mailbox, self._caller_of, self._is_printing = mailbox, caller_of, is_printing
         self._calling: list[Caller] = []
 
     def notify(self, text: str, level: Level = "info") -> None:
@@ -38,6 +42,8 @@ class _Session(Adapter):
                 await self.broker.report("described", caller=self.caller)
             await self.broker.caught_up()  # Another call may be reporting the same change.
             yield
+            if await asyncio.to_thread(self._is_printing, meta):  # Any call may be its last.
+                await self.broker.persist("leave_no_windows")
         finally:
             self._calling.remove(caller)
 
@@ -47,9 +53,9 @@ def _limits(caller: Caller) -> tuple[bool, ...]:
 
 
 async def serve(
-    mailbox: Mailbox, caller: Caller, caller_of: CallerOf = lambda same, _meta: same
+    mailbox: Mailbox, caller: Caller, caller_of: CallerOf, is_printing: IsPrinting
 ) -> None:
-    session = _Session(mailbox, caller, caller_of)
+    session = _Session(mailbox, caller, caller_of, is_printing)
     session.broker.open()
     session.reports.ready()
     if not await session.broker.attached():

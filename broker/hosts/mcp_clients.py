@@ -20,7 +20,7 @@ async def serve(mailbox: Mailbox, caller: Caller) -> None:
     if presence.of(mailbox.store, mailbox.address):
         await server.serve_async(mailbox.store, partial(_shared, mailbox, caller), has_runs=True)
     else:
-        await standalone.serve(mailbox, caller, partial(_caller_of, caller.power))
+        await standalone.serve(mailbox, caller, partial(_caller_of, caller.power), plain.is_exec)
 
 
 def _caller_of(around: Power, caller: Caller, meta: Mapping[str, Any]) -> Caller:
