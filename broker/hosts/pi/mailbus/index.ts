@@ -152,7 +152,10 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
   pi.on("session_info_changed", ({ name }) => broker.report("renamed", { name: name ?? "" }));
   pi.on("session_shutdown", async ({ reason }) => {
     turns.quitting = true;
-    if (exitsWhenIdle(ctx)) await turns.admit({}, ctx).catch(() => {});
+    if (exitsWhenIdle(ctx)) {
+      await turns.admit({}, ctx).catch(() => {});
+      await broker.report("linger", { waits: false });
+    }
     across.mailbusFarewell = await broker.report("leaving", { reason });
     broker.close();
     transport.close();
