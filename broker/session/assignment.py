@@ -80,6 +80,7 @@ class Assignment:
         self._withdrawn: list[Envelope] = []
         self._deadline: asyncio.TimerHandle | None = None
         self._stop: Stop | None = None  # Until the run that it ends has settled.
+        self._is_stuck = False  # It is headless, and has come to a question.
         self._pane_is_kept = True
         bus.on(hooks.INBOUND, self._take_task)
         self._adopt_unfinished()
@@ -188,6 +189,7 @@ class Assignment:
 
     def needs_person(self, question: str) -> None:
         if self.is_headless:
+            self._is_stuck = True
             self._begin_to_stop(Stop("needs-person", texts.asked_nobody(question, self._record.id)))
         else:
             self.report("waiting-for-person")
@@ -221,7 +223,7 @@ class Assignment:
             self._disarm()
             await self._keep_pane(False)
         has_work = bool(self._requests) or turns.running or turns.waking or turns.wants_a_run
-        is_of_no_use = self.is_headless and status == "failed" and not has_work
+        is_of_no_use = self.is_headless and (status == "failed" or self._is_stuck) and not has_work
         has_work = has_work or session.has_background_work
         if is_of_no_use or self._auto_exit.run_ended(status, has_work=has_work):
             await self._exit(session)
@@ -321,6 +323,8 @@ class Assignment:
             self._bus.emit(hooks.REPLY, reply)
         await self._nudge_parent()
         await self._keep_pane(False)
+        if session and self._is_stuck and not (requests or self.is_exiting):
+            await self._exit(session)  # No task has failed, so nobody else would end it.
 
     async def _is_watched(self) -> bool:
         with suppress(tmux.Unreachable):

@@ -7,16 +7,17 @@ from email.utils import formatdate
 import pytest
 
 from tests.hosts.test_every_headless import counts, wait_until_nothing_is_left
-from tests.rig.model import Call, Failure, Tokens
+from tests.rig.model import Call, Failure, Gate, Tokens
 from tests.rig.pi import Pi
 
 BUILDS = ["pi", "pi-oldest"]
 ASKER = """export default (pi) => pi.on("%s", async (_event, ctx) => void (await ctx.ui.%s));"""
 SUBAGENT = """export default (pi) => pi.registerTool({
-  name: "helper", label: "helper", description: "Helps", parameters: { type: "object", properties: {} },
+  name: "helper", label: "helper", description: "Helps",
+  parameters: { type: "object", properties: {} },
   async execute() {
     const cost = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0, total: 0.5 };
-    const usage = { input: 5000, output: 600, cacheRead: 0, cacheWrite: 0, totalTokens: 5600, cost };
+    const usage = { input: 5000, output: 600, cacheRead: 0, cacheWrite: 0, cost };
     return { content: [{ type: "text", text: "HELPED" }], details: {}, usage };
   },
 });"""
@@ -82,6 +83,35 @@ def test_a_question_from_an_extension_that_starts_before_ours(world, model, pi):
     outcome = world.delegate("early", "the job", "--wait", code=3)
     assert outcome["reason"] == "needs-person" and "Who?" in outcome["body"]
     wait_until_nothing_is_left(world)
+
+
+def test_a_question_after_the_answer_costs_no_answer_and_leaves_no_process(world, model, pi):
+    pi.extension("asker", ASKER % ("agent_settled", 'confirm("Commit?", "")'))
+    outcome = world.delegate("scout", "the job", "--no-auto-exit", "--wait")
+    wait_until_nothing_is_left(world)
+    assert world.mailbus("resume", outcome["id"], "again", "--wait").stdout == "ok\n"
+
+
+def test_one_that_can_have_no_broker_does_not_stay(world, model, pi):
+    # Its first broker is the launcher's, so only a later one needs this Python.
+    gone = "export default () => void (process.env.MAILBUS_PYTHON = '/gone/python')"
+    (path := world.project / "gone.ts").write_text(gone)
+    world.agent("scout", "Look.", headless=True, extensions=[str(path)])
+    gate = model.on("the job", Gate())
+    key = world.delegate("scout", "the job")["id"]
+    gate.reached()
+    world.kill_broker(key)
+    wait_until_nothing_is_left(world)
+    assert "/gone/python could not be run" in world.outcome(key)["screen"]
+
+
+@pytest.mark.parametrize("then", ["ok", Call("bg_wait")], ids=["rests", "waits"])
+def test_the_usage_of_a_background_helper_counts_once(world, model, pi, then):
+    answers = iter([pi.background_helper("the ERRAND"), then])
+    found = ["Found.", Tokens(700, 70)]
+    model.on("", lambda request: next(answers, "ok") if "the job" in request.text else found)
+    assert counts(world.delegate("scout", "the job", "--wait"))[:2] == [700, 70]
+    assert "bg_wait" in model.requests[0].tools
 
 
 def test_a_project_is_trusted_only_if_a_pi_parent_trusts_it(world, model, pi):
