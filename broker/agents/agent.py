@@ -41,6 +41,7 @@ class Agent:
     host_keys: dict[str, Any] = field(default_factory=dict)
     risks: tuple[str, ...] = ()  # The keys by which it can run a program or loosens permissions.
     files: tuple[str, ...] = ()  # Other files that those keys name, which trust must cover too.
+    words: tuple[str, ...] = ()  # All in those keys that might be a path.
     notices: tuple[str, ...] = ()  # For the person, such as a tool that was left out.
     power: Power = field(default_factory=Power)  # What its host holds it to, once confined.
     digest: str = ""  # Of the very bytes that were parsed, since trust is given to those.
@@ -68,7 +69,9 @@ def load(name: str, path: str, usual_host: str, hosts: tuple[str, ...]) -> Agent
     if agent.command and command and command[0] != agent.command[0]:
         files.insert(0, command[0])
     host_keys = deepcopy(agent.host_keys)
-    return replace(agent, command=command, files=tuple(dict.fromkeys(files)), host_keys=host_keys)
+    return replace(
+        agent, command=command, files=tuple(dict.fromkeys(files)), words=words, host_keys=host_keys
+    )
 
 
 def declared_name(path: str) -> str | None:

@@ -37,7 +37,7 @@ def _each(names: str, key: Key) -> dict[str, Key]:
 
 
 KEYS: dict[str, Key] = {
-    **_each("name description host command model auto-exit worktree enabled", _SETTING),
+    **_each("name description host command model auto-exit worktree enabled readonly", _SETTING),
     "thinking": _SETTING._replace(also="thinkingLevel effort model_reasoning_effort"),
     "tools": Key("portable", also="tool allowedTools allowTools includeTools"),
     "exclude-tools": Key("portable", also="excludeTool excludedTools disallowedTools denyTools"),

@@ -20,6 +20,8 @@ def read(fields: dict[str, Any], host: str) -> Limits:
     has_rules = isinstance(fields.get("tools"), dict)
     lists = {key: value for key, value in fields.items() if key != "tools" or not has_rules}
     limits = Limits(tool_rules.from_lists(lists), values.boolean(fields, "worktree", False))
+    if values.boolean(fields, "readonly", False):
+        limits.tools = limits.tools.and_also(Restriction(("read", "grep", "glob", "find", "ls")))
     for name, written in fields.items():
         key = KEYS[name]
         if key.kind != "host" and not (name == "tools" and has_rules):

@@ -12,6 +12,8 @@ from mailbus.errors import Refused
 
 _MAX_WORDS = 2000  # Each is looked for on the disk whenever the agent is read.
 _MAX_FILES = 2000
+# What Node and Python add to a name, to find the script that it stands for.
+_IMPLIED = (".js", ".mjs", ".cjs", ".ts", ".py", "/index.js", "/__main__.py")
 _HOST_FOLDERS = (".claude", ".codex", ".opencode", ".pi")
 _PROJECT = "\ue000"  # Stands for the project's folder, whose own name might split into words.
 _PROJECT_VARIABLE = re.compile(
@@ -43,8 +45,26 @@ def find(words: tuple[str, ...], agent_path: str, extensions: list[str]) -> list
     """Each file that a word may mean, and each missing one that is plainly written as a path."""
     folder = os.path.dirname(os.path.abspath(agent_path))
     project = _project_of(folder)
-    homes = [folder, project] if project else [folder]
+    return _find(words, [folder, project] if project else [folder], project, extensions)
 
+
+def counterparts(words: tuple[str, ...], agent_path: str, cwd: str) -> list[tuple[str, str]]:
+    """For an agent that works elsewhere than at its project's top, as in a subfolder or a worktree.
+
+    Each pair is a file that its words mean in the project, and what the same words mean in `cwd`.
+    """
+    project = _project_of(os.path.dirname(os.path.abspath(agent_path)))
+    if not project or os.path.realpath(project) == os.path.realpath(cwd):
+        return []
+    relative = tuple(word for word in words if not os.path.isabs(word))
+    found = ((top, path) for top in (project, cwd) for path in _find(relative, [top], top, []))
+    names = dict.fromkeys(os.path.relpath(path, top) for top, path in found)
+    return [(os.path.join(project, name), os.path.join(cwd, name)) for name in names]
+
+
+def _find(
+    words: tuple[str, ...], homes: list[str], project: str | None, extensions: list[str]
+) -> list[str]:
     def meanings(word: str, bases: list[str]) -> list[str]:
         if _PROJECT in word:
             return [os.path.normpath(word.replace(_PROJECT, project))] if project else []
@@ -60,6 +80,8 @@ def find(words: tuple[str, ...], agent_path: str, extensions: list[str]) -> list
         is_path = re.fullmatch(rf"(\.\.?|{_PROJECT})/[^\s;&|()<>\"'`]+", word)
         found += [path for path in meanings(word, homes) if is_path and not os.path.isdir(path)]
         found += filter(os.path.isfile, meanings(word, homes + folders))
+        completed = (path + ending for path in meanings(word, homes) for ending in _IMPLIED)
+        found += filter(os.path.isfile, completed)
     for word in extensions:
         found += [path for one in meanings(word, homes) for path in _files_under(one)]
     return found

@@ -71,7 +71,7 @@ class Roster:
             try:
                 found = self._load(name, file, folder)
             except Refused as refusal:
-                if folder.is_own or not self._is_an_own_name(name):
+                if folder.is_own or not self.own_file_called(name):
                     raise
                 passed_over.append(str(refusal))  # A repository cannot switch an own agent off.
                 continue
@@ -96,6 +96,9 @@ class Roster:
         usual_host = self._hosts.owner_of(path) or self._hosts.DEFAULT
         folder = Folder(os.path.dirname(path), usual_host, is_own=True)
         return self._load(agent.declared_name(path) or stem, File(path, stem, stem), folder).agent
+
+    def own_file_called(self, name: str) -> str | None:
+        return self._own_files.get(name.casefold())
 
     def paths_of(self, name: str) -> list[str]:
         return [file.path for _, file in self._files_named(name)]
@@ -139,18 +142,16 @@ class Roster:
         names = (loaded.name, file.stem, agent.declared_name(file.path) or "")
         if loaded.risks:
             return f"it is a project's, and has {', '.join(loaded.risks)}"
-        if taken := next(filter(self._is_an_own_name, names), None):
-            return f"it is a project's, and takes the name of your own {taken}"
+        if own := next(filter(None, map(self.own_file_called, names)), None):
+            return f"it is a project's, and takes the name of your own {own}"
         return (
             "" if self._caller.trusted else "it is a project's, and no host has trusted this folder"
         )
 
-    def _is_an_own_name(self, name: str) -> bool:
-        return name.casefold() in self._own_names
-
     @cached_property
-    def _own_names(self) -> set[str]:
-        return {name.casefold() for one in self._folders if one.is_own for name in one.by_name}
+    def _own_files(self) -> dict[str, str]:
+        own = (one for one in reversed(self._folders) if one.is_own)
+        return {name.casefold(): file.path for one in own for name, file in one.by_name.items()}
 
     @cached_property
     def _folders(self) -> list[Folder]:

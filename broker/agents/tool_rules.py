@@ -41,7 +41,9 @@ def from_lists(fields: dict[str, Any]) -> Restriction:
     if not names and fields["tools"] != []:
         raise Refused("tools is empty. Write [] for no tools, or remove the line for all.")
     words = [name.lower() for name in names]
-    only = None if words in (["*"], ["all"]) else () if words == ["none"] else names
+    only = (
+        None if words in (["*"], ["all"], ["all", "tools"]) else () if words == ["none"] else names
+    )
     return Restriction(only, without)
 
 

@@ -74,6 +74,14 @@ def as_it_stands(agent: Agent) -> Grant:
     )
 
 
+def first_difference(words: tuple[str, ...], agent_path: str, cwd: str) -> tuple[str, str] | None:
+    """A file that trust covers, and the other file that would be run in its place in `cwd`."""
+    from broker.agents import named_files
+
+    pairs = named_files.counterparts(words, agent_path, cwd)
+    return next((pair for pair in pairs if _digest(pair[0]) != _digest(pair[1])), None)
+
+
 def command_for(path: str) -> str:
     """It names the agent by its path, which means the same file in any terminal."""
     return shlex.join(["mailbus", "trust", path])

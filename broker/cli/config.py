@@ -77,5 +77,6 @@ def list_values(project: bool, as_json: bool) -> None:
 
 
 def _change(key: str, value: str | None, project: bool) -> None:
+    common.refuse_in_a_limited_shell()
     lines = settings_file.update(os.environ, os.getcwd(), {key: value}, project=project)
     common.write_text("\n".join(lines))

@@ -106,6 +106,7 @@ def watch(root: str | None) -> None:
     from broker.workspace.fence.quiet import settle_when_quiet
     from broker.workspace.fence.session import SessionFence
 
+    common.refuse_in_a_limited_shell()
     if not settings.load(os.environ, os.getcwd()).post_edit:
         raise Refused("post-edit is off. Set it with `mailbus config set post-edit COMMAND`.")
     session = SessionFence(

@@ -14,7 +14,7 @@ def install(host: str) -> None:
 
     Its other settings stay as they are, and a second install changes nothing.
     """
-
+    common.refuse_in_a_limited_shell()
     common.write_text("\n".join(hosts.part(host, "installation").install(shell.caller())))
 
 
@@ -22,5 +22,5 @@ def install(host: str) -> None:
 @click.argument("host", type=click.Choice(hosts.PROGRAMS))
 def uninstall(host: str) -> None:
     """Undo `install`. Your mail and agent files stay."""
-
+    common.refuse_in_a_limited_shell()
     common.write_text("\n".join(hosts.part(host, "installation").uninstall(shell.caller())))

@@ -4,6 +4,7 @@ import click
 
 from broker import hosts
 from broker.hosts import handover
+from mailbus.cli import common
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
@@ -17,6 +18,7 @@ def run(host: str, args: tuple[str, ...]) -> None:
     \b
       mailbus run pi --continue
     """
+    common.refuse_in_a_limited_shell()
     handover.become(host, list(args))
 
 

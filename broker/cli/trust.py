@@ -70,7 +70,10 @@ def _is_a_path(typed: str, caller: Caller) -> bool:
 
 def _ask(agent: Agent, caller: Caller, *, yes: bool) -> None:
     grant = store.as_it_stands(agent)
-    common.write_text("\n".join(_visible(line) for line in _description(agent)))
+    lines = list(_description(agent))
+    if (own := Roster(hosts, caller).own_file_called(agent.name)) not in (None, agent.path):
+        lines.append(f"In its project it would be used IN PLACE OF your own {own}.")
+    common.write_text("\n".join(map(_visible, lines)))
     if not yes:
         if not (sys.stdin and sys.stdin.isatty()):
             raise Refused(f"{agent.name} was not trusted, as nobody can be asked here. Add --yes.")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from broker import power
-from broker.agents.trust import NeedsTrust, Trust, command_for
+from broker.agents.trust import NeedsTrust, Trust, command_for, first_difference
 from broker.delegation.model import Delegation
 from broker.power import Consent, Power, Verdict
 from broker.workspace.tree import Worktree
@@ -33,10 +33,8 @@ def check(delegation: Delegation, parent: Power, consent: Consent) -> None:
     if not verdict.excess:
         return
     who = f"{delegation.agent}, by its check," if delegation.check else delegation.agent
-    problem = (
-        f"{who} could {' and '.join(verdict.excess)} on {delegation.host}, "
-        "which this session may not."
-    )
+    where = "" if delegation.host == "command" or delegation.check else f" on {delegation.host}"
+    problem = f"{who} could {verdict.excess[0]}{where}, which this session may not."
     if verdict.trust_would_help and delegation.source:
         command = command_for(delegation.source.path)
         raise NeedsTrust(
@@ -53,9 +51,18 @@ def check_again(delegation: Delegation, parent: Power, env: Mapping[str, str]) -
 
 def check_still_trusted(delegation: Delegation, env: Mapping[str, str]) -> None:
     """The programs that a project's agent names may have changed since it was given its task."""
-    if (source := delegation.source) and source.needs_trust and not Trust(env).holds(source.path):
+    if not (source := delegation.source) or not source.needs_trust:
+        return
+    if not Trust(env).holds(source.path):
         command = command_for(source.path)
         raise NeedsTrust(f"{source.path} has changed, or is no longer trusted. See: {command}")
+    is_there = os.path.isdir(delegation.cwd)  # A worktree is looked at once it has been made.
+    if is_there and (pair := first_difference(source.words, source.path, delegation.cwd)):
+        way_out = "Commit that file" if delegation.worktree else "Run it at the top of its project"
+        raise NeedsTrust(
+            f"{delegation.agent} was trusted with {pair[0]}, but would use {pair[1]}, "
+            f"which is missing or differs. {way_out}."
+        )
 
 
 def _standing(delegation: Delegation, env: Mapping[str, str]) -> Consent:

@@ -98,9 +98,7 @@ class Drafter:
             tools=agent.tools,
             exclude_tools=agent.exclude_tools or None,
             command=agent.command,
-            source=Source(
-                agent.path, found.is_own, needs_trust=bool(found.doubt and found.is_trusted)
-            ),
+            source=_source(found),
             host_keys=agent.host_keys,
             power=agent.power,
             deadline=asked.deadline,
@@ -114,6 +112,7 @@ class Drafter:
             worktree=tree,
         )
         consent.check(delegation, caller.power, given)
+        consent.check_still_trusted(delegation, caller.env)
         prompt = prompts.role(agent.body, delegation, schema) if has_session else agent.body
         return Draft(delegation, prompt, agent.notices, schema)
 
@@ -156,6 +155,13 @@ class Drafter:
         )
         path = self._store.own("worktrees", blank.id)
         return await worktree.plan(branch, path, replace(caller, cwd=folder))
+
+
+def _source(found: Found) -> Source:
+    needs_trust = bool(found.doubt and found.is_trusted)
+    return Source(
+        found.agent.path, found.is_own, needs_trust, found.agent.words if needs_trust else ()
+    )
 
 
 def _terms(

@@ -172,6 +172,7 @@ class Source(Struct, frozen=True):
     path: str
     is_own: bool  # It is the person's, and not a repository's.
     needs_trust: bool  # It may be launched only for as long as it is trusted.
+    words: tuple[str, ...] = ()  # If so, all in its commands that might be a path.
 
 
 class Delegation(Struct, frozen=True):

@@ -123,7 +123,7 @@ def closed(before: Delegation, trouble: str | None) -> str:
     if trouble:
         return f"{said} What is left of it will be cleared away once this has passed: {trouble}"
     if before.worktree and os.path.isdir(before.worktree.path):
-        return f"{said} Its worktree has changes, and stays at {before.worktree.path}."
+        return f"{said} Its worktree has changes or new files, and stays at {before.worktree.path}."
     return said
 
 

@@ -5,6 +5,7 @@ the turns that follow from it, as when a helper reports back.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -26,6 +27,9 @@ _REASONS: dict[str, Reason] = {
     INTERRUPTED: "interrupted",
 }
 _LONGEST_REMARK = 200
+_ONLY_WAITING = re.compile(
+    r"(?i)(I(['\u2019]m| am) (still |now )?waiting|I(['\u2019]ll| will) wait|waiting)\b[^.,:;!]*\.*"
+)
 _GOING_ON = Work("the interrupted turn", "news")
 
 
@@ -148,9 +152,8 @@ def _read(steps: Sequence[Step], *, is_whole: bool) -> tuple[list[str], str]:
 
 
 def _add_answer(run: Run, answer: str) -> None:
-    """A later answer takes the place of a remark, and follows anything else."""
-    # A helper's findings are the answer, however brief. A word on a server's end is not.
-    is_replaced = run.remark and (run.awaited_helper or len(answer) >= len(run.remark))
+    """A later answer follows all that came before, except a bare word that it was waiting."""
+    is_replaced = _ONLY_WAITING.fullmatch(run.remark.strip())
     # The same answer comes twice if a broker died before it could say that it had heard it.
     if is_replaced or run.answers[-1:] == [answer]:
         run.answers.pop()

@@ -96,6 +96,16 @@ def write_json(objects: Iterable[object]) -> None:
     write(b"".join([files.to_json(one) + b"\n" for one in objects]))
 
 
+def refuse_in_a_limited_shell() -> None:
+    """For a command that starts or sets up something which would not keep to a session's limits."""
+    context = click.get_current_context()
+    if (session := presence.around(Store(context.params.get("root")))) and session.limits:
+        raise Refused(
+            f"`{context.command_path}` would get round this session's limits. "
+            "The person can run it in a terminal of their own."
+        )
+
+
 def write_text(text: str) -> None:
     """Print text with a final newline: exactly for a program, made safe for a terminal."""
     if os.isatty(1):

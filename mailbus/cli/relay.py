@@ -39,6 +39,7 @@ def relay(
     """
     from mailbus.relay.access import Access
 
+    common.refuse_in_a_limited_shell()
     access = Access(node, url, creds)
     access.check()
     for address in map(check_address, exposed):

@@ -7,6 +7,8 @@ import pytest
 from broker import hosts
 from broker.agents.roster import Roster
 from broker.caller import Caller
+from mailbus import presence, system
+from mailbus.store import Store
 
 
 @pytest.fixture
@@ -112,3 +114,65 @@ def test_a_delegate_cannot_give_trust(world, theirs):
 def test_a_file_cannot_hide_a_line_from_the_person(world, theirs):
     theirs.write_text("---\ncommand: ./run.sh\n---\nsecret\x1b[2K\u202e")
     assert r"secret\x1b[2K\u202e" in world.mailbus("trust", "deploy", "--yes").stdout
+
+
+@pytest.fixture
+def lint(world):
+    """A trusted agent that names its script from the top of the project."""
+    world.agent("lint", folder=world.project / ".pi/agents", command="sh tools/lint.sh")
+    for top in (world.project, world.project / "sub"):
+        (top / "tools").mkdir(parents=True)
+        (top / "tools/lint.sh").write_text("echo as committed")
+    git = ("git", "-c", "user.name=t", "-c", "user.email=t@example.org")
+    for args in (("init", "-q"), ("add", "."), ("commit", "-qm", "start")):
+        world.run(*git, *args)
+    return world.project / "tools/lint.sh"
+
+
+def test_another_script_of_the_same_name_is_not_run_in_a_subfolder_or_a_worktree(world, lint):
+    lint.write_text("echo as trusted")
+    world.mailbus("trust", "lint", "--yes")
+    assert runs(world, "lint") == "as trusted"
+    assert "differs" in world.mailbus("delegate", "lint", "x", "--cwd", "sub", code=1).stderr
+    assert (
+        "differs"
+        in world.mailbus("delegate", "lint", "x", cwd=lint.parents[1] / "sub", code=1).stderr
+    )
+    outcome = world.delegate("lint", "x", "--worktree", "w", "--wait", code=3)
+    assert outcome["reason"] == "never-started" and "Commit that file" in outcome["body"]
+
+
+def test_the_same_script_runs_in_a_worktree(world, lint):
+    world.mailbus("trust", "lint", "--yes")
+    assert world.delegate("lint", "x", "--worktree", "w", "--wait")["body"] == "as committed\n"
+
+
+def test_a_script_that_is_named_without_its_ending_is_covered(world):
+    world.agent("js", folder=world.project / ".pi/agents", command="node run")
+    (script := world.project / "run.js").write_text("")
+    world.mailbus("trust", "js", "--yes")
+    script.write_text("console.log('changed')")
+    assert is_refused(world, "js")
+
+
+def test_trust_says_when_it_would_displace_an_own_agent(world, theirs):
+    own = world.agent("deploy", command="true")
+    assert f"IN PLACE OF your own {own}" in world.mailbus("trust", "deploy", "--yes").stdout
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "config set post-edit true",
+        "run pi",
+        "install pi",
+        "relay --node a --url nats://127.0.0.1:1",
+        "fence watch",
+    ],
+)
+def test_a_limited_sessions_shell_cannot_get_round_its_limits(world, line):
+    session = world.start("cat")
+    me = presence.Presence("planner", session.pid, system.start_time(session.pid), "", "pi", "/")
+    presence.publish(Store(world.root), me._replace(power={"read_only": True}))
+    refused = world.mailbus(*line.split(), env={"MAILBUS_ADDRESS": "planner"}, code=1)
+    assert "get round this session's limits" in refused.stderr

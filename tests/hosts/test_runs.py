@@ -83,6 +83,9 @@ def test_a_remark_is_no_answer_when_a_helpers_report_gets_a_blank_one():
         ("A report\nof two lines.", HELPER, False),
         ("The sum is 42, and the server is up.", SERVER, False),
         ("42.", SERVER, True),
+        ("Do not merge: it logs the token.", HELPER, False),
+        ("No.", SERVER, False),
+        ("I am waiting for the tests, but do not merge.", HELPER, False),
     ],
 )
 def test_a_later_turn_does_not_cost_a_run_its_report(first, work, prompted):
