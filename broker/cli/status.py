@@ -84,6 +84,9 @@ def open_window(mailbox: Mailbox, typed: str) -> None:
             f"tmux does not show a window for {delegation.name}. "
             f"`mailbus status {delegation.id[:8]}` says how it stands."
         )
+    if not (os.isatty(0) or os.environ.get("TMUX")):
+        common.remark(f"{delegation.name} has a window. Run this in a terminal to go there.")
+        return
     os.execve(focus.args[0], focus.args, focus.env)
 
 

@@ -256,13 +256,10 @@ class Session:
         if tool is not None:
             self._fence.tool_called(read_only=read_only)
 
-    async def _linger(self, waits: bool = True) -> None:
-        """For a host that exits when idle: wait for something to show, while any may come.
-
-        One that is exiting already, as after a failed run, does not wait.
-        """
+    async def _linger(self) -> None:
+        """For a host that exits when idle: wait for something to show, while any may come."""
         turns, parent = self.conversation.turns, self._parent
-        await self._changed.until(lambda: not waits or turns.handed or not parent.owes_news)
+        await self._changed.until(lambda: turns.handed or not parent.owes_news)
         await parent.leave_no_windows()
 
     def _leaving(self, reason: str) -> str:

@@ -89,7 +89,8 @@ export interface Calls {
   stored(args: { keys: string[] }): void;
   admit(args: { tool?: string; read_only?: boolean }): void;
   edited(args: { path: string }): void;
-  linger(args: { waits?: boolean }): void;
+  linger(args: Nothing): void;
+  leave_no_windows(args: Nothing): void;
   leaving(args: { reason: string }): string;
   tool(args: { name: string; arguments: unknown }): { text: string; keys: string[] };
   command(args: { name: string; line: string }): string;

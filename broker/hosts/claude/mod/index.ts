@@ -368,6 +368,7 @@ export function register(on: On): void {
     if (e.reason === "error") turns.cause.resets_at = await limitsResetAt($);
     const lingering = isPrinting && e.reason === "answer" ? linger(next.signal) : undefined;
     await patiently($, turns.turnCompleted(e, lingering));
+    if (isPrinting && !lingering) await patiently($, broker.report("leave_no_windows", {}));
     if (isPrinting) await admit($, {});
     return next(e);
   });

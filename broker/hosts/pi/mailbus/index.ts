@@ -154,7 +154,7 @@ export default function mailbus(pi: ExtensionAPI, python = process.env.MAILBUS_P
     turns.quitting = true;
     if (exitsWhenIdle(ctx)) {
       await turns.admit({}, ctx).catch(() => {});
-      await broker.report("linger", { waits: false });
+      await broker.report("leave_no_windows", {});
     }
     across.mailbusFarewell = await broker.report("leaving", { reason });
     broker.close();
