@@ -104,7 +104,12 @@ def test_an_untrusted_folder_is_left_to_a_person(world, model, codex):
     assert not model.requests and "trusted" not in (codex.folder / "config.toml").read_text()
     window = codex.window(status["id"], world.tmux.windows()[status["name"]])
     window.wait_for("Trust this folder?")
-    window.press("Enter")
+
+    def is_answered():  # A key that comes just as the dialog is drawn may be lost.
+        window.press("Enter")
+        return "trusted" in (codex.folder / "config.toml").read_text()
+
+    until(is_answered, lambda: window.screen)
     assert world.outcome(status["id"])["status"] == "done"
 
 

@@ -95,6 +95,15 @@ def test_a_subagent_is_stopped_at_the_budget(world, model, codex):
     assert not model.seen("STEP-2")
 
 
+def test_a_compaction_counts_once(world, model, codex):
+    codex.configure(model_auto_compact_token_limit=50_000)
+    answers = iter([[codex.shell("true"), Tokens(60_000, 1)], ["A summary.", Tokens(500, 20)]])
+    model.on("", lambda _request: next(answers, ["Finished.", Tokens(7, 300)]))
+    outcome = finish(world, "the job", "--budget", 100_000)
+    assert outcome["body"] == "Finished."
+    assert (outcome["usage"]["input"], outcome["usage"]["output"]) == (60_507, 321)
+
+
 def test_a_hook_that_awaits_review_is_a_question(world, model, codex):
     hook = {"type": "command", "command": "echo UNREVIEWED"}
     codex.configure(hooks={"PreToolUse": [{"hooks": [hook]}]})

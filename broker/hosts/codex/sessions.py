@@ -12,7 +12,7 @@ from broker.background import Tasks
 from broker.delegation.model import Delegation
 from broker.delegation.records import Records
 from broker.hosts.base import MAIL_TOOLS
-from broker.hosts.codex import hook_settings, questions, threads, tools
+from broker.hosts.codex import hook_settings, program, questions, threads, tools
 from broker.hosts.codex.accounts import Meter
 from broker.hosts.codex.app_server import Json
 from broker.hosts.codex.gate import REQUEST, TOOL
@@ -39,7 +39,7 @@ class Sessions:
         self.last_thread_id: str | None = None
         self._expected: Session | None = None
         self._dialog_timer: asyncio.TimerHandle | None = None
-        self._is_at_dialog = False
+        self._is_at_dialog = self._asks_for_trust = False
         self._unanswered = 0
         self._tool_calls: dict[asyncio.Task[None], str] = {}
 
@@ -73,7 +73,10 @@ class Sessions:
         self._expected = self._new(delegation_id)
         report = self._records.report_of(delegation_id)
         self._expected.file = report.session_file if report else None
-        self._tasks.start(self._join_broker(self._expected))
+        caller = self._expected.caller
+        self._asks_for_trust = not threads.trust_level(program.config(caller), caller.cwd)
+        if not self._asks_for_trust:  # The broker reports that dialog, until we attach.
+            self._tasks.start(self._join_broker(self._expected))
 
     def screen_asks(self) -> None:
         self._unanswered += 1
@@ -82,7 +85,7 @@ class Sessions:
 
     def screen_is_answered(self) -> None:
         self._unanswered -= 1
-        if self._expected and not self._unanswered:
+        if self._expected and not (self._unanswered or self._asks_for_trust):
             loop = asyncio.get_running_loop()
             self._dialog_timer = loop.call_later(_DIALOG_AFTER, self.ask_before_starting, "")
 
@@ -100,7 +103,7 @@ class Sessions:
         if session and (delegation := session.delegation):
             if not has_hooks and threads.needs_hooks(delegation):
                 raise Refused(hook_settings.TURNED_OFF)
-            if session is not self._expected:
+            if session is not self._expected or self._asks_for_trust:
                 session.broker.open()
             await session.broker.attached()
             prompt_file = self._records.path(delegation.id, "prompt.md")
