@@ -32,12 +32,16 @@ _SYSTEM |= {name: shutil.which(name) for name in _BASICS}
 
 
 def until(condition, what=None, patience=PATIENCE):
-    """Wait for something to become true, and return it."""
-    deadline = time.monotonic() + patience
+    """Wait for something to become true, and return it.
+
+    Many conditions start a process, so looking takes at most a quarter of the time.
+    """
+    began = looked_at = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if (now := time.monotonic()) > began + patience:
             raise AssertionError(f"never happened: {what() if callable(what) else what}")
-        time.sleep(0.01)
+        time.sleep(max(0.01, min(3 * (now - looked_at), 0.4), min((now - began) / 20, 0.2)))
+        looked_at = time.monotonic()
     return value
 
 
