@@ -64,11 +64,6 @@ class Signal:
         while not condition():
             await self._changed.wait()
 
-    async def next(self, seconds: float) -> None:
-        """Wait for a change, but no longer than that."""
-        before = self._changed
-        await self.within(seconds, lambda: self._changed is not before)
-
     async def within(self, seconds: float, condition: Callable[[], object]) -> bool:
         """Wait for a condition, but no longer than that. Returns whether it holds."""
         with suppress(TimeoutError):

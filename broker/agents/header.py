@@ -62,7 +62,14 @@ def _entries(header: str) -> Iterable[tuple[str, Any]]:
     # A quote that was left open can swallow the lines below it, and still be valid.
     names = {keys.name_of(spelling) for spelling, _ in entries or ()}
     is_whole = {keys.limit_on(f"{key}:") for key, _ in chunks} <= {*names, None}
-    return entries if entries is not None and is_whole else _entries_one_by_one(chunks)
+    entries = entries if entries is not None and is_whole else list(_entries_one_by_one(chunks))
+    # YAML would drop a shell line's leading `!`, and all after a ` #` inside its quotes.
+    as_typed = {
+        key: " ".join(filter(None, map(str.strip, lines)))
+        for key, lines in chunks
+        if keys.name_of(key) == "check" and lines[0][:1] not in "'\"|>#"
+    }
+    return [(key, as_typed.get(key, value)) for key, value in entries]
 
 
 def _as_yaml(text: str) -> list[tuple[str, Any]] | None:

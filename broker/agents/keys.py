@@ -107,6 +107,7 @@ KEYS: dict[str, Key] = {
     ),
 }
 
+_GUARDS = ("check", "budget", "schema")  # Common words, but a task is unguarded if one is misspelt.
 _TOOL_LISTS = ("tools", "exclude-tools")
 # Hooks and servers have `tools` and `hooks` of their own inside them, but never these.
 _NEVER_NESTED = ("permissionMode", "maxTurns", "isolation", "sandbox_mode", "approval_policy")
@@ -182,6 +183,8 @@ def _check_spelling(spelling: str) -> None:
     )
     if close:
         raise Refused(f"the key {spelling!r:.60} is unknown. Did you mean {_LIMITS[close[0]]}?")
+    if close := get_close_matches(bare, _GUARDS, n=1, cutoff=0.8):
+        raise Refused(f"the key {spelling!r:.60} is unknown. Did you mean {close[0]}?")
     if bare.endswith("tools") and re.match("block|den|dis|exclu|forbid|no|only|without", bare):
         raise Refused(f"the key {spelling!r:.60} is unknown. Use tools or exclude-tools.")
 

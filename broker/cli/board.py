@@ -64,7 +64,10 @@ def _follow_as_json(gather: Callable[[], list[Status]]) -> None:
     while True:
         statuses = gather()
         # The mere passing of time is no change.
-        now = {s.id: replace(s, usage=replace(s.usage, seconds=None)) for s in statuses}
+        now = {
+            s.id: replace(s, usage=replace(s.usage, seconds=None), total_usage=Usage())
+            for s in statuses
+        }
         common.write_json(msgspec.to_builtins(s) for s in statuses if before.get(s.id) != now[s.id])
         before = now
         time.sleep(_REFRESH)
@@ -116,14 +119,15 @@ def _table(statuses: Sequence[Status]) -> Table:
 
 
 def _headings(statuses: Sequence[Status]) -> list[str]:
-    """A column of usage is left out while no host has reported any."""
+    """A column of usage is left out while no host has reported any, and likewise for windows."""
     total = _usage(statuses)
     is_empty = {"TOKENS": not total.tokens, "COST": not total.cost}
+    is_empty["WINDOW"] = all(one.headless for one in statuses)
     return [heading for heading in _HEADINGS if not is_empty.get(heading)]
 
 
 def _cells(status: Status) -> dict[str, str]:
-    is_live, usage = status.state in ("running", "unknown"), status.usage
+    is_live, usage = status.state in ("running", "unknown"), status.total_usage
     cells = [
         one_line(status.name, 60),
         _word(status) + (f": {status.reason}" if status.reason and status.has_failed else ""),
@@ -138,7 +142,7 @@ def _cells(status: Status) -> dict[str, str]:
 
 
 def _usage(statuses: Sequence[Status]) -> Usage:
-    return sum((status.usage for status in statuses), Usage())
+    return sum((status.total_usage for status in statuses), Usage())
 
 
 def _total(statuses: Sequence[Status]) -> list[str]:

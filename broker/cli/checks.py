@@ -141,7 +141,12 @@ def _agents(caller: Caller) -> Iterator[Finding]:
     for problem, names in by_problem.items():
         named = text.one_line(", ".join(names))
         if problem:
-            yield Finding("fault", "agents", f"{named} cannot launch", problem)
+            yield Finding(
+                "fault",
+                "agents",
+                f"{named} cannot launch: {problem}",
+                "Mend that, or remove the file.",
+            )
         else:
             yield Finding("ok", "agents", named)
     if not (usable or waiting or broken):

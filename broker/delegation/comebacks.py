@@ -92,6 +92,9 @@ class Comebacks:
         caller: Caller,
         on_task: OnTask,
     ) -> Request:
+        if model and model != delegation.model:
+            await self._clear_place(delegation)  # Or the process on the old model takes the mail.
+            delegation = self._book.require(delegation.id)
         tasks, ending = delegation.ended_with(delegation.task), delegation.task.ending
         text = self._mailer.to_go_on(delegation, tasks, (ending and ending.reason) or "")
         retry_of = tuple(task.request_id for task in tasks)
@@ -104,7 +107,8 @@ class Comebacks:
 
     def _let_go_on(self, delegation: Delegation, model: str | None) -> None:
         if not (delegation.queued or delegation.needing_a_plan or delegation.task.can_be_retried):
-            state = delegation.task.status or delegation.task.state
+            task = delegation.task
+            state = task.status if task.state == "done" else task.state
             raise Refused(f"{delegation.name} is {state}. `mailbus resume` gives a further task.")
         if model:
             self._book.apply(delegation.id, events.Redirected(model))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from broker.background import Signal
 from broker.caller import Caller
-from broker.delegation import consent, drafting, events, naming, texts
+from broker.delegation import consent, drafting, events, machine, naming, texts
 from broker.delegation.book import Book, now
 from broker.delegation.drafting import Draft, Drafter
 from broker.delegation.launch import Plan, Planner
@@ -212,6 +212,8 @@ class Intake:
         def is_up_to_date() -> bool:
             delegation = self._book.require(key)
             is_ending = delegation.to_end == "everything" or delegation.to_remove_worktree
+            if naming.has_process(delegation):  # One that is about to be ended would take the mail.
+                is_ending |= any(isinstance(e, events.End) for e in machine.effects_of(delegation))
             is_as_recorded = delegation.pool or naming.has_process(delegation)
             return not is_ending and bool(is_as_recorded or not delegation.running)
 
@@ -223,8 +225,9 @@ class Intake:
     async def _plan_stalled(
         self, delegation: Delegation, caller: Caller, *, is_parent: bool
     ) -> tuple[Plan, Limits]:
+        planned = await self._plans.for_waiting(delegation, caller, is_parent=is_parent)
         await self._planner.check_can_take_up(delegation, caller)
-        return await self._plans.for_waiting(delegation, caller, is_parent=is_parent)
+        return planned
 
     def _on_stalled_beside(self, new: Delegation) -> list[str]:
         stalled = filter(self._plans.is_stalled, self._book.open.values())

@@ -13,7 +13,7 @@ from broker.delegation import events, tries
 from broker.delegation.account import Account, Usage
 from broker.delegation.events import Effect, Event, Moment
 from broker.delegation.model import Attempt, Delegation, Ending, FollowUp, Task
-from broker.placements.place import Place, Remote
+from broker.placements.place import Place, Process, Remote
 
 _STOPPED_BY_US = ("deadline", "budget", "needs-person")
 
@@ -196,6 +196,12 @@ def _replied(record: Delegation, reply: events.Replied) -> Delegation:
         record = _finish(record, in_time, ending)
     record = _tell_once(record, answered)
     is_stopped = reply.status == "failed" and reason in _STOPPED_BY_US
+    # What a failed command left running has no window in which anyone would find it.
+    is_stopped |= (
+        reply.status == "failed"
+        and not record.has_session
+        and (isinstance(record.place, Process) or bool(record.queued))
+    )
     if in_time and is_stopped and not reply.taken_over and not record.running:
         return replace(record, to_end="everything")
     return record

@@ -1,13 +1,15 @@
 """A usage limit pauses one parent's queue for one model, until a task has got through again."""
 
+import asyncio
 import math
 import time
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Literal
 
 from msgspec import Struct, to_builtins
 
-from broker.background import Signal
 from broker.delegation.model import Attempt, Delegation
 from mailbus.errors import Refused
 from mailbus.mailbox import Mailbox
@@ -65,7 +67,7 @@ class Pauses:
         self._path = mailbox.store.own("parents", mailbox.address, "pauses.json")
         self._by_model: dict[str, Pause] = {}
         self._probes: dict[str, str] = {}  # The delegation that is trying each model.
-        self._changed = Signal()
+        self._lines: defaultdict[str, dict[tuple[float, str], asyncio.Event]] = defaultdict(dict)
         with suppress(Refused, OSError):  # Without it, the next task only meets the limit again.
             self._by_model = (_PAUSES.read(self._path, mailbox.warn) or _Stored({})).by_model
 
@@ -81,11 +83,30 @@ class Pauses:
         asked_at, has_probe = delegation.queued[0].sent_at, prober != delegation.id
         return leave(self.of(delegation), asked_at, time.time(), has_probe=has_probe)
 
+    @contextmanager
+    def waiting(self, delegation: Delegation) -> Iterator[None]:
+        """Those that wait for one model go on in the order in which they were given."""
+        line = self._lines[_name(delegation.host, delegation.model)]
+        line[_rank(delegation)] = asyncio.Event()
+        try:
+            yield
+        finally:
+            del line[_rank(delegation)]
+            if line:
+                line[min(line)].set()
+
+    def is_next(self, delegation: Delegation) -> bool:
+        return min(self._lines[_name(delegation.host, delegation.model)]) == _rank(delegation)
+
     async def next_change(self, delegation: Delegation) -> None:
-        """Return when `leave_for` may have another answer."""
-        pause = self.of(delegation)
-        left = pause.until - time.time() if pause else 0
-        await self._changed.next(min(left, _LOOK_EVERY) if left > 0 else _LOOK_EVERY)
+        """For one that is `waiting`: return when it may be free to go."""
+        woken = self._lines[_name(delegation.host, delegation.model)][_rank(delegation)]
+        left = pause.until - time.time() if (pause := self.of(delegation)) else 0
+        woken.clear()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(
+                woken.wait(), min(left, _LOOK_EVERY) if left > 0 else _LOOK_EVERY
+            )
 
     def refused(self, delegation: Delegation, attempt: Attempt, resets_at: float | None) -> None:
         name, now = _name(delegation.host, attempt.model), time.time()
@@ -103,8 +124,9 @@ class Pauses:
             self._save()
 
     def wake_all(self) -> None:
-        """For a waiting task whose model has changed."""
-        self._changed.fire()
+        for line in self._lines.values():
+            for woken in line.values():
+                woken.set()
 
     def begin_probe(self, delegation: Delegation) -> None:
         if self.of(delegation):
@@ -113,13 +135,17 @@ class Pauses:
     def end_probe(self, key: str) -> None:
         if key in self._probes.values():
             self._probes = {name: one for name, one in self._probes.items() if one != key}
-            self._changed.fire()
+            self.wake_all()
 
     def _save(self) -> None:
-        self._changed.fire()
+        self.wake_all()
         with suppress(OSError):
             _PAUSES.write(self._path, to_builtins(_Stored(self._by_model)), durable=False)
 
 
 def _name(host: str, model: str | None) -> str:
     return f"{host} {model or ''}"
+
+
+def _rank(delegation: Delegation) -> tuple[float, str]:
+    return delegation.queued[0].sent_at, delegation.id

@@ -43,7 +43,9 @@ class Delegate(Struct, frozen=True):
     ] = None
     deadline: Annotated[float | None, About("Stop it after this many seconds", "SECONDS")] = None
     on: Annotated[str | None, About("Pool of other machines to run it on", "POOL")] = None
-    schema: Annotated[str | None, About("JSON Schema that its answer must fit", "FILE")] = None
+    schema: Annotated[
+        str | None, About("JSON Schema, as text, that its answer must fit", "FILE")
+    ] = None
     check: Annotated[
         str | None, _for_people("Shell command that must pass before it is done", "COMMAND")
     ] = None
@@ -138,6 +140,7 @@ class Status(Struct, frozen=True):
     notices: list[str]  # For the person, and for no model.
     reason: Reason | None
     usage: Usage
+    total_usage: Usage  # Of all the delegation's tasks so far.
     attempts: int
     paused_until: float | None
     headless: bool

@@ -113,17 +113,23 @@ class Starter:
                 raise Refused(f"{delegation.name} has just been given other work. Try again.")
 
     async def _sits_out_a_pause(self, delegation: Delegation) -> bool:
-        leave = self._pauses.leave_for(delegation)
-        if leave in ("go", "probe"):
-            return False
-        if model := self._pauses.free_fallback(delegation):
-            self._book.apply(delegation.id, events.Redirected(model))
-        elif leave == "give up":
-            self._never_started(delegation, texts.LIMIT_LASTED, "usage-limit")
-        else:
-            self._changed.fire()
-            await self._pauses.next_change(delegation)
-        return True
+        """False once it may go for a turn, and True if something else has become of it."""
+        with self._pauses.waiting(delegation):
+            while (leave := self._pauses.leave_for(delegation)) in ("wait", "give up") or (
+                not self._pauses.is_next(delegation)
+            ):
+                if leave in ("wait", "give up") and (
+                    model := self._pauses.free_fallback(delegation)
+                ):
+                    self._book.apply(delegation.id, events.Redirected(model))
+                elif leave == "give up":
+                    self._never_started(delegation, texts.LIMIT_LASTED, "usage-limit")
+                else:
+                    self._changed.fire()
+                    await self._pauses.next_change(delegation)
+                if self._book.require(delegation.id) != delegation:
+                    return True
+        return False
 
     async def _await_worker(self, delegation: Delegation) -> None:
         try:

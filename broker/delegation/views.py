@@ -37,7 +37,9 @@ def status(
     window = attempt.place if attempt and isinstance(attempt.place, Window) else None
     tree, usage = delegation.worktree, task.usage
     if task.is_being_judged:
-        live = live._replace(activity="working", note=live.note or texts.BEING_JUDGED)
+        live = live._replace(
+            activity="idle" if live.stalled else "working", note=live.note or texts.BEING_JUDGED
+        )
     if task.state == "running":
         usage += Usage(seconds=round(max(0, time.time() - began_at), 3))
     if task in delegation.running[-1:]:
@@ -74,6 +76,7 @@ def status(
         notices=[*task.notices, *(one.text for one in report.notices if one.at >= task.sent_at)],
         reason=task.ending.reason if task.ending else None,
         usage=usage,
+        total_usage=sum((one.usage for one in delegation.tasks if one != task), usage),
         attempts=task.attempt_count,
         paused_until=live.paused_until,
         headless=has_no_window,

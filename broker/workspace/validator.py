@@ -34,6 +34,8 @@ _MAX_MEMORY = 1 << 30
 _ERRORS_SHOWN = 5
 _TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep. Make it flatter."
 
+_ABOUT = ("$schema", "$defs", "definitions", "required", "description")
+
 _DRAFTS = {
     "https://json-schema.org/draft/2020-12/schema": jsonschema.Draft202012Validator,
     "https://json-schema.org/draft/2019-09/schema": jsonschema.Draft201909Validator,
@@ -74,6 +76,8 @@ def compact(data: bytes) -> str:
         raise Refused('it is not a JSON object. Write one such as {"type": "object"}.')
     if _is_too_deep(schema):
         raise Refused(f"it {_TOO_DEEP}")
+    if schema and not schema.keys() & {*_DRAFTS[_draft(schema)].VALIDATORS, *_ABOUT}:
+        raise Refused('it has no keyword, so any answer would fit. List fields under "properties".')
     try:
         _vet(schema)
     except ValueError as error:

@@ -6,6 +6,8 @@ import signal
 
 import pytest
 
+from mailbus import system
+from tests.rig.model import Failure, Tokens
 from tests.rig.world import until
 
 NUMBER = '{"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}'
@@ -161,3 +163,37 @@ def test_an_earlier_tasks_outcome_can_still_be_read(world):
     advice = world.mailbus("prune", "--older-than", 0).stderr.rpartition("mailbus wait ")[2].strip()
     assert world.mailbus("wait", advice).stdout.strip() == "first"
     assert "Kept" not in world.mailbus("prune", "--older-than", 0).stderr
+
+
+@pytest.mark.parametrize("line", ["! true", 'echo "a #b" && false', "[ -f nothing ]"])
+def test_a_check_in_a_file_is_the_line_as_typed(world, line):
+    (world.config / "agents/strict.md").write_text(f"---\ncommand: cat\ncheck: {line}\n---\n")
+    outcome = world.delegate("strict", "x", "--rounds", 1, "--wait", code=3)
+    assert (outcome["check"], outcome["reason"]) == (line, "check")
+
+
+@pytest.mark.parametrize(
+    ("header", "says"),
+    [({"chek": "false"}, "Did you mean check"), ({"schema": {"name": "string"}}, "no keyword")],
+)
+def test_a_guard_that_would_guard_nothing_is_refused(world, header, says):
+    world.agent("strict", command="cat", **header)
+    assert says in world.mailbus("delegate", "strict", "x", code=1).stderr
+
+
+def test_a_failed_headless_command_leaves_no_process(world):
+    task = "sleep 900 & echo $! >>pids; exit 1"
+    world.delegate("sh", task, "--headless", "--retries", 1, "--wait", code=3)
+    for pid in (world.project / "pids").read_text().split():
+        assert system.start_time(int(pid)) is None
+
+
+def test_retry_on_another_model_passes_the_open_window_by_and_usage_adds_up(world, model, pi):
+    world.agent("scout", "Look.", model="local/m1")
+    model.on("", Failure("down", 500), model="m1")
+    model.on("", ["Done.", Tokens(input=100, output=20)], model="m2")
+    key = world.delegate("scout", "the job", "--wait", code=3)["id"]
+    assert world.json("retry", key, "--model", "local/m2", "--wait")[0]["body"] == "Done."
+    [last] = world.json("resume", key, "more", "--wait")
+    assert [request.model for request in model.requests] == ["m1", "m2", "m2"]
+    assert (last["usage"]["input"], last["total_usage"]["input"]) == (100, 200)

@@ -9,6 +9,7 @@ from broker.delegation.account import Account, Usage
 from broker.delegation.events import Moment
 from broker.delegation.model import Delegation, Task
 from broker.placements.place import Process
+from mailbus import Mailbox
 
 PLACE = Process(1, "started", "log")
 
@@ -117,3 +118,14 @@ def test_a_limit_that_never_lifts_is_tried_ever_more_rarely_and_then_given_up(re
         elif now < pauses.LONGEST_WAIT:
             now = min(pause.until, pauses.LONGEST_WAIT)
     assert now == pauses.LONGEST_WAIT and probes < 30
+
+
+def test_those_that_wait_for_a_model_go_on_in_the_order_given(world):
+    def queued(key, sent_at):
+        return Delegation(key, "p", "a", "n", "pi", "/", 0, tasks=(Task(key, sent_at, False),))
+
+    every, early, late = pauses.Pauses(Mailbox()), queued("z", 1), queued("a", 2)
+    with every.waiting(late):
+        with every.waiting(early):
+            assert every.is_next(early) and not every.is_next(late)
+        assert every.is_next(late)

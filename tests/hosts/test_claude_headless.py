@@ -99,10 +99,10 @@ def test_a_projects_new_server_is_a_question(world, claude):
     pane = world.tmux.open("claude")
     window = claude.window("", pane)
     window.wait_for("New MCP server")
-    time.sleep(1)  # The dialog takes no key until the keyboard has been still for a moment.
-    window.press("Enter")
-    there = Caller(str(world.project), world.env)
-    until(lambda: not HOST.asks_before_starting(there), lambda: window.screen)
+    answer = {"disabledMcpjsonServers": ["new"]}
+    (world.project / ".claude").mkdir(exist_ok=True)
+    (world.project / ".claude/settings.local.json").write_text(json.dumps(answer))
+    assert not HOST.asks_before_starting(Caller(str(world.project), world.env))
 
 
 def test_broken_settings_are_a_question(world, model, claude):

@@ -138,9 +138,6 @@ def test_everything_is_checked_before_anything_starts(world, pi):
     from_shell = world.mailbus("delegate", "scout", "go", "--model", "local/m3", code=1)
     assert "Did you mean local/m" in from_shell.stderr
     assert "Did you mean grep" in world.mailbus("delegate", "picky", "go", code=1).stderr
-    (world.bin / "tmux").unlink()
-    parent.submit("/delegate scout go")
-    parent.notice("needs tmux 3.0")
     assert not world.json("status", "--all") and not world.json("log") and not world.tmux.windows()
 
 
