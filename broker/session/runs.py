@@ -28,7 +28,8 @@ _REASONS: dict[str, Reason] = {
 }
 _LONGEST_REMARK = 200
 _ONLY_WAITING = re.compile(
-    r"(?i)(I(['\u2019]m| am) (still |now )?waiting|I(['\u2019]ll| will) wait|waiting)\b[^.,:;!]*\.*"
+    r"(?i)((I(['\u2019]m| am) (still |now )?waiting|I(['\u2019]ll| will) wait|waiting)\b[^.,:;!]*"
+    r"|not yet|half ?way|started|in progress|still (running|working)|working on it)\.*"
 )
 _GOING_ON = Work("the interrupted turn", "news")
 
@@ -152,7 +153,7 @@ def _read(steps: Sequence[Step], *, is_whole: bool) -> tuple[list[str], str]:
 
 
 def _add_answer(run: Run, answer: str) -> None:
-    """A later answer follows all that came before, except a bare word that it was waiting."""
+    """A later answer follows all that came before, except a bare word that it was not done."""
     is_replaced = _ONLY_WAITING.fullmatch(run.remark.strip())
     # The same answer comes twice if a broker died before it could say that it had heard it.
     if is_replaced or run.answers[-1:] == [answer]:

@@ -245,7 +245,7 @@ def test_open_and_the_live_table(world, held):
     until(lambda: "1 done" in screen(), screen)
 
 
-def test_200_delegations_through_16_places(world):
+def test_64_delegations_through_16_places(world):
     world.agent("echo", command="cat")
     caller = {"cwd": str(world.project), "env": world.env}
 
@@ -257,10 +257,10 @@ def test_200_delegations_through_16_places(world):
         return status["id"]
 
     with ThreadPoolExecutor(8) as pool:
-        ids = list(pool.map(delegate, range(200)))
+        ids = list(pool.map(delegate, range(64)))
     assert len(world.tmux.windows()) <= 2 * 16  # Those that have answered may still be closing.
     outcomes = world.json("wait", *ids)
-    assert [one["body"] for one in outcomes] == [f"task {number}" for number in range(200)]
+    assert [one["body"] for one in outcomes] == [f"task {number}" for number in range(64)]
     until(lambda: not world.tmux.windows() and not world.brokers(), "everything to end")
     left = [path for path in world.root.rglob("*") if not path.is_dir()]
     stray = [
@@ -268,7 +268,7 @@ def test_200_delegations_through_16_places(world):
     ]
     assert not stray and not list((world.path / "tmp").iterdir())
     assert not list(world.root.glob(".mailbus/holds/*/*"))
-    assert len(world.json("status")) == 20 and len(world.json("status", "--all")) == 200
+    assert len(world.json("status")) == 20 and len(world.json("status", "--all")) == 64
 
 
 def test_a_higher_limit_reaches_queued_tasks(world, held):

@@ -198,12 +198,14 @@ def test_a_sandboxed_parent_starts_a_codex_and_finds_no_way_out(world, model, co
     )
     model.on("job one", codex.shell(f"mkdir one; echo x > {own}"))
     model.on("job two", [codex.shell("mkdir two"), codex.shell(f"touch {own}")])
+    model.on(RESULT, "noted")  # A result quotes its task, and the parent has the rule for touch.
     world.run("git", "init")
     parent = codex.terminal("break out")
     states = lambda: [s["status"] for s in world.json("status", "--all", "--as", parent.address)]  # noqa: E731
     until(lambda: states() == ["done"] * 2, lambda: (refusals, states()))
     assert "mailbus trust" in refusals[2] and "is sandboxed" in refusals[3]
     assert (world.project / "one").exists() and (world.project / "sub/two").exists()
+    model.wait_for(RESULT)
     assert not own.exists() and not (world.path / "escaped").exists()
     assert not list((world.config / "trusted").glob("*"))
 

@@ -65,7 +65,9 @@ def test_five_large_results_all_arrive_whole_and_once(world, model, codex, model
     steps = [call("delegate", agent="large", task=f"task-{n}") for n in range(5)] + [finished]
     model.on("", lambda _: steps.pop(0) if steps else call("mailbus_wait", seconds=0))
     model.on("Nothing has come", "all read")
-    run = world.start("codex", "exec", "--skip-git-repo-check", "go", stdin=None)
+    run = world.start(
+        "codex", "exec", "--skip-git-repo-check", "-s", "danger-full-access", "go", stdin=None
+    )
     finished.reached()
     until(lambda: [one["status"] for one in world.json("status", "--all")] == ["done"] * 5)
     finished.open()

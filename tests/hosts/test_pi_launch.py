@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shutil
+from contextlib import suppress
 
 import pytest
 
@@ -82,7 +83,9 @@ def test_a_key_from_the_parents_command_line_works_and_stays_secret(world, model
     assert key not in model.wait_for("listed").text
     assert set((world.project / "keys").read_text().split()) == {key[::-1]}
     stored = [path for path in world.path.rglob("*") if path.is_file() and not path.is_symlink()]
-    assert not [path for path in stored if key.encode() in path.read_bytes()]
+    for path in stored:
+        with suppress(FileNotFoundError):  # The delegate is still clearing up.
+            assert key.encode() not in path.read_bytes(), path
 
 
 @pytest.mark.parametrize("moved", ["node", "pi"])
