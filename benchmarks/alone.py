@@ -52,7 +52,7 @@ def conditions():
 
 def retrying(count=40):
     with World() as world:
-        world.agent("flaky", command=["test", "-e", "go"], headless=True)
+        world.agent("flaky", command=["ls", "go"], headless=True)
         world.mailbus("config", "set", "max-delegates", "4")
         keys = [world.delegate("flaky", "x")["id"] for _ in range(count)]
         world.mailbus("wait", *keys, code=3)
