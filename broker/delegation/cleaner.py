@@ -7,7 +7,7 @@ from contextlib import suppress
 from broker.delegation import events, naming
 from broker.delegation.book import Book
 from broker.delegation.model import Delegation
-from broker.delegation.records import Records, Report, keeps_a_failed_window
+from broker.delegation.records import Records, keeps_a_failed_window
 from broker.placements import tmux
 from broker.placements.every import Placements
 from broker.placements.place import Place, Remote, Window
@@ -83,5 +83,5 @@ class Cleaner:
         stays = (
             naming.has_process(delegation) if delegation.has_session else not delegation.auto_exit
         )
-        report = self._records.report_of(delegation.id) or Report()
+        report = self._records.report_or_blank(delegation.id)
         return stays and keeps_a_failed_window(delegation) and not report.taken_over

@@ -16,7 +16,7 @@ from broker.delegation.model import Delegation
 from broker.delegation.pauses import Pauses
 from broker.delegation.plans import Plans
 from broker.delegation.protocol import Delegate, Request, Retry
-from broker.delegation.records import Records, Report
+from broker.delegation.records import Records
 from broker.delegation.starter import Starter
 from broker.placements.place import Window
 from mailbus.errors import Refused
@@ -72,7 +72,7 @@ class Comebacks:
                 await self._clear_place(delegation)
                 await self._starter.reopen(shown, plan, tree)
                 return
-            usage = (self._records.report_of(key) or Report()).usage
+            usage = self._records.report_or_blank(key).usage
             if delegation.place:
                 self._book.apply(key, events.Moved(delegation.place, now(), usage))
             self._plans.supply(key, plan)
@@ -117,7 +117,7 @@ class Comebacks:
 
     async def _offer_again(self, old: Delegation, caller: Caller, on_task: OnTask) -> Request:
         """Its conversation is on another machine, so a new delegation takes its place."""
-        schema = self._records.path(old.id, "schema.json")
+        schema = self._records.schema_file(old.id)
         asked = Delegate(
             old.agent,
             self._mailer.as_given(old, [old.task]),

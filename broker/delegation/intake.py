@@ -237,7 +237,7 @@ class Intake:
     async def _furnish(self, made: Draft, caller: Caller) -> None:
         draft = made.delegation
         if made.schema:
-            files.replace(self._records.path(draft.id, "schema.json"), made.schema.encode())
+            files.replace(self._records.schema_file(draft.id), made.schema.encode())
         if not draft.pool:
             prompt = made.prompt.encode(errors="replace")
             files.replace(self._records.path(draft.id, "prompt.md"), prompt)

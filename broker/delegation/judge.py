@@ -38,7 +38,7 @@ class AnswerJudge:
         if not delegation.has_schema:
             return None
         try:
-            schema = Path(self._records.path(delegation.id, "schema.json")).read_text()
+            schema = Path(self._records.schema_file(delegation.id)).read_text()
             fault = await shape.fault(schema, store.read(answer).body)
         except (BadEnvelope, FileNotFoundError, PermissionError, UnicodeError, Refused) as error:
             fault = f"The answer could not be checked against the schema: {explain(error)}"

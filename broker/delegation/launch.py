@@ -8,7 +8,7 @@ from typing import Any
 from broker.agents.agent import Agent
 from broker.caller import Caller
 from broker.delegation.model import Delegation, Limits
-from broker.delegation.records import Records, Report
+from broker.delegation.records import Records
 from broker.delegation.spec import Hosts, Launch, LaunchSpec
 from broker.placements import tmux
 from broker.placements.place import MARK_VARIABLE, Order
@@ -76,7 +76,7 @@ class Planner:
         }
         program = None if delegation.headless else caller.which("tmux")
         target = await tmux.locate(program, caller.env, inherited) if program else None
-        report = self._records.report_of(delegation.id) or Report()
+        report = self._records.report_or_blank(delegation.id)
         prompt_file = self._records.path(delegation.id, "prompt.md")
         spec = LaunchSpec(delegation, prompt_file, limits, report.session_file, headless=not target)
         args, own_env = host.command(spec, caller)
@@ -91,7 +91,7 @@ class Planner:
             MARK_VARIABLE: delegation.id,
         }
         if delegation.has_schema:
-            env["MAILBUS_SCHEMA_FILE"] = self._records.path(delegation.id, "schema.json")
+            env["MAILBUS_SCHEMA_FILE"] = self._records.schema_file(delegation.id)
         if host.has_session:
             env["MAILBUS_SOCKET"] = endpoint.socket_path(self._store, delegation.id)
         log = self._records.path(delegation.id, "screen.log")

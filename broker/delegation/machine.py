@@ -104,15 +104,13 @@ def _after(record: Delegation, event: Event) -> Delegation:
                 return record
             return replace(record, place=place, worktree=worktree or record.worktree)
         case events.Retired(place):
-            is_unused = place == record.place and not (record.unfinished or record.to_end)
-            return replace(record, to_end="place") if is_unused else record
+            return replace(record, to_end="place") if _is_done_with(record, place) else record
         case events.Ended(place, everything):
             if events.End(place, everything) != _end_that_is_due(record):
                 return record
             return replace(record, place=None, to_end="")
         case events.Freed(place):
-            is_done_with = place == record.place and not (record.unfinished or record.to_end)
-            return replace(record, place=None) if is_done_with else record
+            return replace(record, place=None) if _is_done_with(record, place) else record
         case events.WorktreeTidied():
             return replace(record, to_remove_worktree=False)
         case events.Shown(request_id, news, to_parent):
@@ -138,6 +136,10 @@ def _asked(record: Delegation, event: events.Asked) -> Delegation:
         to_remove_worktree=False,
     )
     return _begin(record, [event.task], place, event.at, joined=True) if place else record
+
+
+def _is_done_with(record: Delegation, place: Place) -> bool:
+    return place == record.place and not (record.unfinished or record.to_end)
 
 
 def _is_held_up(record: Delegation) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from broker.delegation import events, naming, prompts
 from broker.delegation.book import Book, now
 from broker.delegation.model import Delegation, Task
-from broker.delegation.records import Records, Report
+from broker.delegation.records import Records
 from mailbus import hooks, store
 from mailbus.envelope import Envelope
 from mailbus.errors import Refused
@@ -46,14 +46,14 @@ class TaskMailer:
             self._book.apply(key, events.NeverStarted(str(refusal), now()))
             return
         self.send(delegation, text, mail_id)
-        is_quitting = (self._records.report_of(key) or Report()).exiting
+        is_quitting = self._records.report_or_blank(key).exiting
         is_alive = naming.has_process(delegation) and not is_quitting
         self._book.apply(key, events.FollowedUp(mail_id, now(), is_alive))
 
     def to_go_on(self, delegation: Delegation, tasks: Sequence[Task], why: str) -> str:
         """One that had begun is told what happened. Any other gets its task as it was given."""
         given = self.as_given(delegation, tasks)
-        file = (self._records.report_of(delegation.id) or Report()).session_file
+        file = self._records.report_or_blank(delegation.id).session_file
         inbox = [f"{self._store.folder(delegation.id)}/new"]
         firsts = (one for task in tasks for one in delegation.first_requests(task))
         is_unread = any(self._store.find(one, inbox, thorough=False) for one in firsts)

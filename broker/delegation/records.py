@@ -72,6 +72,9 @@ class Records:
     def path(self, delegation_id: str, *name: str) -> str:
         return self._store.own("delegations", delegation_id, *name)
 
+    def schema_file(self, delegation_id: str) -> str:
+        return self.path(delegation_id, "schema.json")
+
     def exists(self, address: str) -> bool:
         """Whether an address is a delegate's, even one whose record has been damaged."""
         return ids.is_uuid(address) and os.path.isdir(self.path(address))
@@ -164,6 +167,9 @@ class Records:
         with suppress(Refused, OSError):  # It only adds detail, so nothing fails for want of it.
             return _REPORT.read(self.path(delegation_id, "activity.json"), self._warn)
         return None
+
+    def report_or_blank(self, delegation_id: str) -> Report:
+        return self.report_of(delegation_id) or Report()
 
     def save_report(self, delegation_id: str, report: Report) -> None:
         with suppress(OSError):  # A full disk must not stop the work.

@@ -79,7 +79,7 @@ class Starter:
         if self._queue.is_opening(delegation) and attempt.ended_at is not None:
             return  # It is about to try first once more.
         if attempt.ended_at is None:
-            report = self._records.report_of(delegation.id) or Report()
+            report = self._records.report_or_blank(delegation.id)
             has_got_through = bool(attempt.answer or report.usage.output)
             self._pauses.begin_probe(delegation)
         else:

@@ -84,6 +84,6 @@ def status(
         fallback=delegation.fallback,
         retries=delegation.retries,
         check=delegation.check,
-        schema=records.path(delegation.id, "schema.json") if delegation.has_schema else None,
+        schema=records.schema_file(delegation.id) if delegation.has_schema else None,
         rounds=delegation.rounds,
     )

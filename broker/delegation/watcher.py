@@ -10,7 +10,7 @@ from broker.delegation.account import Account, Reason
 from broker.delegation.book import Book, now
 from broker.delegation.model import Delegation, Owner, ResultStatus, Task
 from broker.delegation.pauses import Pauses
-from broker.delegation.records import Records, Report
+from broker.delegation.records import Records
 from broker.placements.every import Placements, last_lines_of
 from broker.placements.place import Place
 from mailbus import files, hooks, store
@@ -59,7 +59,7 @@ class Watcher:
         screen = await self._last_look(place)
         for inbound in await asyncio.to_thread(self._taken_by_others, self._book.require(key)):
             self._take_reply(inbound)
-        report = self._report(key)
+        report = self._records.report_or_blank(key)
         reason: Reason = "exit" if is_seen_to_exit else "interrupted"
         exited = events.Exited(place, screen, now(), report.exiting, reason, report.usage)
         self._book.apply(key, exited)
@@ -70,7 +70,10 @@ class Watcher:
         if delegation.place and naming.has_process(delegation):  # Or else `watch` reports its exit.
             screen = await self._last_look(delegation.place)
             note = texts.would_not_stop(delegation.deadline or 0, screen)
-            self._book.apply(key, events.Overdue(request_id, note, now(), self._report(key).usage))
+            self._book.apply(
+                key,
+                events.Overdue(request_id, note, now(), self._records.report_or_blank(key).usage),
+            )
 
     async def watch_owner(self, key: str, owner: Owner) -> None:
         await process_exit(owner.pid, owner.started or "")
@@ -78,10 +81,7 @@ class Watcher:
         self.close(key)
 
     def close(self, key: str) -> None:
-        self._book.apply(key, events.Closed(now(), self._report(key).usage))
-
-    def _report(self, key: str) -> Report:
-        return self._records.report_of(key) or Report()
+        self._book.apply(key, events.Closed(now(), self._records.report_or_blank(key).usage))
 
     def _taken_by_others(self, delegation: Delegation) -> list[hooks.Inbound]:
         """Results that an ordinary reader has had, which it can if their hold was damaged."""
@@ -112,7 +112,7 @@ class Watcher:
             return
         self.learn_worker(delegation)
         has_vanished = bool(delegation.pool and reply.extra.get(VANISHED))
-        report = self._report(delegation.id)
+        report = self._records.report_or_blank(delegation.id)
         its = account.given_in(reply) or Account(
             "interrupted" if has_vanished else None, usage=report.usage
         )

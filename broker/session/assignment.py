@@ -343,7 +343,7 @@ class Assignment:
 
     def _saved_report(self) -> Report:
         """The report outlives a killed broker, and the parent renews it for each launch."""
-        return self._records.report_of(self._record.id) or Report()
+        return self._records.report_or_blank(self._record.id)
 
     def _reload(self) -> None:
         self._record = self._records.load(self._record.id) or self._record
