@@ -142,3 +142,15 @@ def test_a_print_mode_parent_leaves_no_failed_window(world, model, claude):
     claude.print("hand it on")
     assert model.seen("Something broke.")
     until(lambda: not world.delegates())
+
+
+@pytest.mark.parametrize("place", ["user", "project"])
+def test_deny_rules_hold_beside_an_invalid_setting(world, model, claude, place):
+    path = (claude.folder if place == "user" else world.project / ".claude") / "settings.json"
+    path.parent.mkdir(exist_ok=True)
+    stored = json.loads(path.read_text()) if path.exists() else {}
+    stored.setdefault("permissions", {})["deny"] = ["Write"]
+    path.write_text(json.dumps(stored | {"cleanupPeriodDays": "soon"}))
+    assert alone(world, "hello")["status"] == "done"
+    tools = model.wait_for("hello").tools
+    assert "Edit" in tools and "Write" not in tools

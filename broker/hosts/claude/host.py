@@ -135,7 +135,9 @@ class ClaudeHost(Host):
         if delegation.thinking == models.OFF:
             # Some models always think, and then think as little as they can.
             options["effort"], env["MAX_THINKING_TOKENS"] = "low", "0"
-        if denied := [*(delegation.exclude_tools or ()), *mode.deny]:
+        # With no window, one bad value makes Claude Code drop a whole settings file in silence.
+        at_risk = configuration.deny_rules(there) if spec.headless else []
+        if denied := [*(delegation.exclude_tools or ()), *mode.deny, *at_risk]:
             options["disallowedTools"] = ",".join(denied)
         if delegation.tools is not None:
             # The flag covers only whole built-in tools. The mod has the broker see to the rest.
